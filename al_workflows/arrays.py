@@ -1,0 +1,23 @@
+"""Array types, and matrices as Arrow columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.signedinteger[Any]]
+Mask = NDArray[np.bool_]
+
+
+def matrix_to_column(matrix: Floats) -> pa.Array:
+    """Wrap a matrix as a column with one fixed-size list per row."""
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
+
+
+def column_to_matrix(column: pa.ChunkedArray) -> Floats:
+    """Undo `matrix_to_column`."""
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    matrix: Floats = whole.flatten().to_numpy().reshape(len(column), column.type.list_size)
+    return matrix

@@ -1,0 +1,1 @@
+"""Splits, learning curves and the informative fraction."""

@@ -1,0 +1,190 @@
+"""The table of materials: ids, lattices, sites and labels, as Arrow columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from hashlib import blake2b
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from al_workflows.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from pymatgen.core import IStructure, Structure
+
+STRUCTURE_COLUMNS = {
+    "lattice": pa.large_list(pa.float64()),
+    "numbers": pa.large_list(pa.int64()),
+    "frac_coords": pa.large_list(pa.float64()),
+}
+UNITS = {"e_form": "eV/atom", "band_gap": "eV", "bulk_modulus": "GPa"}
+LAST_ELEMENT = 118
+MAX_SITES = 20_000
+MAX_LATTICE_LENGTH = 10_000  # Å
+MIN_VOLUME_PER_SITE = 0.1  # Å³
+COLLAPSED_LATTICE = "the lattice is collapsed"
+
+
+class Crystals(NamedTuple):
+    """Well-formed structures as flat arrays, for kernels."""
+
+    lattices: Floats
+    """(structures, 3, 3) in Å; rows are vectors."""
+    numbers: Ints
+    """(sites,) atomic numbers."""
+    frac_coords: Floats
+    """(sites, 3)"""
+    offsets: Ints
+    """(structures + 1,) where each structure's sites begin."""
+
+    def part(self, structures: slice) -> "Crystals":
+        """Return a run of consecutive structures."""
+        offsets = self.offsets[structures.start : structures.stop + 1]
+        sites = slice(offsets[0], offsets[-1])
+        return Crystals(
+            self.lattices[structures], self.numbers[sites], self.frac_coords[sites], offsets - offsets[0]
+        )
+
+
+class Materials:
+    """Materials, one per row. A row's structure may be broken: see `defects`.
+
+    The table has a unique ``material_id``, the `STRUCTURE_COLUMNS` with no nulls, and any other columns.
+    `al_workflows.sources.load` makes one from a user's data.
+    """
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @classmethod
+    def from_structures(cls, structures: Sequence["IStructure"], ids: Sequence[str]) -> Self:
+        """Tabulate pymatgen structures. Oxidation states are ignored; a disordered site gets number 0."""
+        columns = {
+            "lattice": [structure.lattice.matrix.ravel() for structure in structures],
+            "numbers": [_atomic_numbers(structure) for structure in structures],
+            "frac_coords": [structure.frac_coords.ravel() for structure in structures],
+        }
+        typed = {name: pa.array(values, STRUCTURE_COLUMNS[name]) for name, values in columns.items()}
+        return cls(pa.table({"material_id": pa.array(ids, pa.string()), **typed}))
+
+    def structures(self) -> Iterator["Structure"]:
+        """Yield well-formed rows as pymatgen structures, with their sites wrapped into the cell."""
+        from pymatgen.core import Structure
+
+        crystals = self.crystals()
+        for row in range(len(self)):
+            one = crystals.part(slice(row, row + 1))
+            yield Structure(one.lattices[0], one.numbers.tolist(), one.frac_coords, to_unit_cell=True)
+
+    def take(self, rows: Ints) -> Self:
+        """Return the given rows, in the given order."""
+        return type(self)(self.table.take(rows))
+
+    def with_columns(self, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> Self:
+        """Return a copy with these columns added or replaced."""
+        existing = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        return type(self)(pa.table({**existing, **columns}))
+
+    @cached_property
+    def ids(self) -> NDArray[np.object_]:
+        """The material ids."""
+        return np.asarray(self.table["material_id"], dtype=object)
+
+    @cached_property
+    def structure_hashes(self) -> pa.Array:
+        """A 16-byte digest of each row's exact lattice and sites."""
+        digests = [blake2b(digest_size=16) for _ in range(len(self))]
+        for name in STRUCTURE_COLUMNS:
+            values, offsets = self._flat(name)
+            bounds = offsets.tolist()
+            for digest, start, stop in zip(digests, bounds, bounds[1:], strict=False):
+                digest.update(values[start:stop].data)
+                digest.update((stop - start).to_bytes(8))
+        return pa.array([digest.digest() for digest in digests], pa.binary(16))
+
+    def crystals(self) -> Crystals:
+        """Return the structures as flat arrays. Every row must be free of `defects`."""
+        numbers, offsets = self._flat("numbers")
+        lattices, frac_coords = self._flat("lattice")[0], self._flat("frac_coords")[0]
+        # Copies, because numba would compile again for Arrow's read-only buffers.
+        return Crystals(
+            lattices.reshape(-1, 3, 3).copy(), numbers.copy(), frac_coords.reshape(-1, 3).copy(), offsets
+        )
+
+    def site_counts(self) -> Ints:
+        """Return the number of sites of each row."""
+        return self._lengths("numbers")
+
+    def volumes_per_site(self) -> Floats:
+        """Return each row's volume per site in Å³; NaN if it has no usable lattice."""
+        values, offsets = self._flat("lattice")
+        rows = np.flatnonzero((np.diff(offsets) == 9) & (self.site_counts() > 0))
+        volumes = np.full(len(self), np.nan)
+        with np.errstate(invalid="ignore", over="ignore"):
+            lattices = values[offsets[rows, None] + np.arange(9)].reshape(-1, 3, 3)
+            volumes[rows] = np.abs(np.linalg.det(lattices)) / self.site_counts()[rows]
+        return volumes
+
+    def defects(self) -> NDArray[np.object_]:
+        """Return why each row is not a crystal structure; empty where it is one."""
+        n_sites = self.site_counts()
+        lattice, numbers, coords = (self._flat(name)[0] for name in STRUCTURE_COLUMNS)
+        checks = {
+            "it has no sites": n_sites == 0,
+            f"it has more than {MAX_SITES:,} sites": n_sites > MAX_SITES,
+            "the lattice is not 9 numbers": self._lengths("lattice") != 9,
+            "frac_coords is not 3 numbers per site": self._lengths("frac_coords") != 3 * n_sites,
+            "the lattice holds NaN or infinity": self._any("lattice", ~np.isfinite(lattice)),
+            "a coordinate is NaN or infinite": self._any("frac_coords", ~np.isfinite(coords)),
+            "a site is disordered or not an element": self._any(
+                "numbers", (numbers < 1) | (numbers > LAST_ELEMENT)
+            ),
+            f"a lattice vector is longer than {MAX_LATTICE_LENGTH:,} Å": self._any(
+                "lattice", np.abs(lattice) > MAX_LATTICE_LENGTH
+            ),
+            COLLAPSED_LATTICE: self.volumes_per_site() < MIN_VOLUME_PER_SITE,
+        }
+        reasons = np.full(len(self), "", dtype=object)
+        for reason, failed in reversed(checks.items()):
+            reasons[failed] = reason
+        return reasons
+
+    def compositions(self) -> list[str]:
+        """Return each row's reduced formula with its elements in alphabetical order, such as ``O2Si``."""
+        from pymatgen.core.periodic_table import Element
+
+        symbols = ["X", *(Element.from_Z(number).symbol for number in range(1, LAST_ELEMENT + 1))]
+        alphabet = np.argsort(symbols)
+        numbers, _ = self._flat("numbers")
+        letters = np.argsort(alphabet)[np.where((numbers < 1) | (numbers > LAST_ELEMENT), 0, numbers)]
+        owners = np.repeat(np.arange(len(self)), self.site_counts())
+        pairs, counts = np.unique(owners * len(symbols) + letters, return_counts=True)
+        owners, letters = np.divmod(pairs, len(symbols))
+        units = np.zeros(len(self), np.int64)
+        np.gcd.at(units, owners, counts)
+        formulas = [""] * len(self)
+        terms = owners.tolist(), alphabet[letters].tolist(), (counts // units[owners]).tolist()
+        for row, number, count in zip(*terms, strict=True):
+            formulas[row] += symbols[number] if count == 1 else f"{symbols[number]}{count}"
+        return formulas
+
+    def _lengths(self, column: str) -> Ints:
+        return np.asarray(pc.list_value_length(self.table[column]), dtype=np.int64)
+
+    def _flat(self, column: str) -> tuple[NDArray[np.generic], Ints]:
+        values = pc.list_flatten(self.table[column]).to_numpy()
+        return values, np.concatenate([[0], np.cumsum(self._lengths(column))])
+
+    def _any(self, column: str, flags: NDArray[np.bool_]) -> Ints:
+        """Return the rows that own a flagged value of a flattened column."""
+        return np.searchsorted(np.cumsum(self._lengths(column)), np.flatnonzero(flags), side="right")
+
+
+def _atomic_numbers(structure: "IStructure") -> list[int]:
+    return [site.specie.Z if site.is_ordered else 0 for site in structure]

@@ -1,0 +1,1 @@
+"""Regressors, and how they are named, sent and saved."""

@@ -1,0 +1,48 @@
+"""The models that have names."""
+
+from al_workflows.errors import unknown
+from al_workflows.models.spec import ModelSpec, Regressor
+
+BOOSTING = "xgboost:XGBRegressor"
+FOREST = "al_workflows.models.forest:Forest"
+
+_PAPER_XGB = {
+    "n_estimators": 1000,
+    "num_parallel_tree": 4,
+    "learning_rate": 0.1,
+    "reg_alpha": 0.01,
+    "reg_lambda": 0.1,
+    "tree_method": "hist",
+    "subsample": 0.85,
+    "colsample_bytree": 0.3,
+    "colsample_bylevel": 0.5,
+}
+_ONE_TREE_A_ROUND = {**_PAPER_XGB, "num_parallel_tree": 1}
+
+RF = ModelSpec("rf", FOREST, {"n_estimators": 100, "max_features": 0.3})
+XGB = ModelSpec("xgb", BOOSTING, _PAPER_XGB)
+XGB_FAST = ModelSpec("xgb-fast", BOOSTING, {**_ONE_TREE_A_ROUND, "max_bin": 64})
+# The booster behind the paper's IBUG runs: no L1 and no subsampling.
+XGB_PLAIN = ModelSpec(
+    "xgb-plain", BOOSTING, {"n_estimators": 1000, "learning_rate": 0.1, "reg_lambda": 0.1, "tree_method": "hist"}
+)
+# Guides only have to order materials, so they can be far cheaper than judges.
+RF_LIGHT = ModelSpec("rf-light", FOREST, {"n_estimators": 32, "max_features": 0.1})
+XGB_LIGHT = ModelSpec(
+    "xgb-light", BOOSTING, {**_ONE_TREE_A_ROUND, "n_estimators": 300, "learning_rate": 0.15, "max_bin": 32}
+)
+
+MODELS = {spec.name: spec for spec in (RF, XGB, XGB_FAST, RF_LIGHT, XGB_LIGHT, XGB_PLAIN)}
+
+ModelLike = str | ModelSpec | Regressor
+
+
+def resolve_model(model: ModelLike) -> ModelSpec:
+    """Return the spec of a model given by name, by spec or as a scikit-learn regressor."""
+    if isinstance(model, ModelSpec):
+        return model
+    if not isinstance(model, str):
+        return ModelSpec.from_estimator(model)
+    if model.lower() not in MODELS:
+        raise unknown("model", model, MODELS)
+    return MODELS[model.lower()]

@@ -1,0 +1,94 @@
+"""scikit-learn's random forest, kept as plain arrays."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from al_workflows.arrays import Floats, Ints
+from al_workflows.parallel import kernel, slices, thread_map
+
+
+@kernel
+def _descend(features: Floats, roots: Ints, nodes: Ints, values: Floats) -> Floats:
+    predictions = np.empty((len(roots), len(features)))
+    for tree, root in enumerate(roots):
+        for row in range(len(features)):
+            node = root
+            while nodes[node, 1] > 0:
+                node = root + nodes[node, 1 if features[row, nodes[node, 0]] <= values[node] else 2]
+            predictions[tree, row] = values[node]
+    return predictions
+
+
+class Forest(RegressorMixin, BaseEstimator):
+    """A random forest that saves without a pickle and predicts the same on any number of threads.
+
+    The parameters are those of `sklearn.ensemble.RandomForestRegressor`, which grows the trees.
+
+    Attributes
+    ----------
+    roots_
+        (trees,) where each tree's nodes begin.
+    nodes_
+        (nodes, 3) the split's feature, then the children, counted from the root; -1 at a leaf.
+    values_
+        (nodes,) the split's threshold, or the leaf's prediction.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        max_features: float = 0.3,
+        max_depth: int | None = None,
+        min_samples_leaf: int = 1,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.max_features = max_features
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: Floats) -> Self:
+        # The splitter reads one feature at a time, so columns should be contiguous.
+        X, y = validate_data(self, X, y, dtype=np.float32, order="F", y_numeric=True)
+        trees = [tree.tree_ for tree in RandomForestRegressor(**self.get_params()).fit(X, y).estimators_]
+        self.roots_ = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+        self.nodes_ = np.concatenate(
+            [np.stack([t.feature, t.children_left, t.children_right], axis=1, dtype=np.int32) for t in trees]
+        )
+        self.values_ = np.concatenate([np.where(t.children_left > 0, t.threshold, t.value.ravel()) for t in trees])
+        return self
+
+    def predict(self, X: Floats) -> Floats:
+        mean: Floats = self.predict_per_tree(X).mean(axis=1)
+        return mean
+
+    def predict_per_tree(self, X: Floats) -> Floats:
+        """Return every tree's prediction, shape (rows, trees)."""
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float32, reset=False)
+
+        def descend(part: slice) -> Floats:
+            return _descend(X[part].copy(), self.roots_, self.nodes_, self.values_).T
+
+        return np.ascontiguousarray(np.concatenate(thread_map(descend, slices(len(X), 2048))))
+
+    def is_well_formed(self) -> bool:
+        """Say whether every path ends at a leaf inside the arrays, as it must for a loaded forest."""
+        if self.nodes_.shape != (len(self.values_), 3) or self.roots_[:1].tolist() != [0]:
+            return False
+        sizes = np.diff(self.roots_, append=len(self.nodes_))
+        if (sizes <= 0).any():
+            return False
+        splits = np.flatnonzero(self.nodes_[:, 1] > 0)
+        tree = np.searchsorted(self.roots_, splits, side="right") - 1
+        feature, children = self.nodes_[splits, 0], self.nodes_[splits, 1:].T
+        onward = (children > splits - self.roots_[tree]) & (children < sizes[tree])
+        return bool(onward.all() and ((feature >= 0) & (feature < self.n_features_in_)).all())

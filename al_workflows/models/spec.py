@@ -1,0 +1,140 @@
+"""A regressor as plain data: its import path and parameters."""
+
+import json
+import sys
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from hashlib import sha256
+from importlib import import_module
+from inspect import isfunction
+from typing import Any, Protocol, Self
+
+import numpy as np
+from monty.json import MSONable
+
+from al_workflows.arrays import Floats
+from al_workflows.errors import InputError, unknown
+from al_workflows.parallel import usable_cores
+
+
+class Regressor(Protocol):
+    """The part of scikit-learn's contract that the package relies on."""
+
+    def fit(self, X: Floats, y: Floats) -> Self: ...
+    def predict(self, X: Floats) -> Floats: ...
+    def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+    def set_params(self, **params: Any) -> Self: ...
+
+
+@dataclass(frozen=True)
+class ModelSpec(MSONable):
+    """An unfitted regressor that can be hashed, stored and sent to a worker without a pickle."""
+
+    name: str
+    estimator: str
+    """``module:Class``"""
+    params: dict[str, Any] = field(default_factory=dict)
+    code_version: str = ""
+    """Changes with the code of a user's estimator, so that its old results are not reused."""
+
+    @classmethod
+    def from_estimator(cls, estimator: Regressor, name: str | None = None) -> Self:
+        """Describe any scikit-learn regressor, pipelines included."""
+        if isinstance(estimator, type) or not all(hasattr(estimator, m) for m in ("get_params", "predict")):
+            raise InputError(f"a model must be a name or a scikit-learn regressor, not {estimator!r}")
+        classes: list[type] = []
+        encoded = _encode(estimator, classes)
+        versions = sha256("".join(_code_version(kind) for kind in classes).encode()).hexdigest()[:12]
+        return cls(name or type(estimator).__name__, encoded["estimator"], encoded["params"], versions)
+
+    def with_params(self, params: dict[str, Any]) -> Self:
+        """Return a copy with some parameters changed."""
+        known = self._build().get_params(deep=False)
+        for name in params.keys() - known.keys():
+            raise unknown(f"{self.name} parameter", name, known)
+        return replace(self, params={**self.params, **params})
+
+    def fit(self, features: Floats, labels: Floats, *, seed: int) -> Regressor:
+        """Return a fitted estimator."""
+        estimator = self.unfitted(seed=seed)
+        estimator.fit(features, labels)
+        return estimator
+
+    def unfitted(self, *, seed: int) -> Regressor:
+        """Return a new estimator. ``seed`` fills every ``random_state`` that was left unset."""
+        estimator = self._build()
+        defaults = {"random_state": seed, "n_jobs": usable_cores()}
+        unset = [name for name, value in estimator.get_params().items() if value is None]
+        if self.code_version:  # a user's estimator may sum in another order on more threads
+            del defaults["n_jobs"]
+        estimator.set_params(**{n: defaults[last] for n in unset if (last := n.split("__")[-1]) in defaults})
+        return estimator
+
+    def _build(self) -> Regressor:
+        estimator: Regressor = _decode({"estimator": self.estimator, "params": self.params})
+        return estimator
+
+
+def _encode(value: Any, classes: list[type]) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return [_encode(item, classes) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value), classes)}
+    if isinstance(value, np.ndarray):
+        return {"array": _encode(value.tolist(), classes)}
+    if isinstance(value, dict):
+        return {"dict": _encode([list(item) for item in value.items()], classes)}
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        kind = type(value)
+        if "<locals>" in kind.__qualname__:
+            raise InputError(f"{kind.__name__} cannot be imported: define it at the top level of a module")
+        classes.append(kind)
+        params = {name: _encode(item, classes) for name, item in value.get_params(deep=False).items()}
+        return {"estimator": f"{kind.__module__}:{kind.__qualname__}", "params": params}
+    raise InputError(f"the estimator parameter {value!r} cannot be stored: use numbers, text or estimators")
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case list():
+            return [_decode(item) for item in value]
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(_decode(items))
+        case {"array": items}:
+            return np.array(_decode(items))
+        case {"dict": items}:
+            return dict(_decode(items))
+        case {"estimator": path, "params": params}:
+            return _estimator_class(path)(**{name: _decode(item) for name, item in params.items()})
+        case dict():
+            raise InputError(f"the estimator parameter {json.dumps(value)} is not understood")
+    return value
+
+
+def _estimator_class(path: str) -> Any:
+    module, _, name = path.partition(":")
+    try:
+        found = reduce(getattr, name.split("."), import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot import the estimator {path}: {error}") from error
+    if not (isinstance(found, type) and hasattr(found, "get_params")):
+        raise InputError(f"{path} is not a scikit-learn estimator")
+    return found
+
+
+def _code_version(kind: type) -> str:
+    """Return the version of a class's library or, without one, the source of its methods."""
+    from joblib.func_inspect import get_func_code
+
+    if version := getattr(sys.modules.get(kind.__module__.split(".")[0]), "__version__", None):
+        return str(version)
+    methods = [member for base in kind.__mro__ for member in vars(base).values() if isfunction(member)]
+    return "".join(get_func_code(method)[0] for method in methods)

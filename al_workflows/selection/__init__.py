@@ -1,0 +1,1 @@
+"""Strategies: arrays in, a ranking of the pool out."""

@@ -1,0 +1,116 @@
+"""What every strategy is: rounds that put a pool in order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from monty.json import MSONable
+
+from al_workflows.arrays import Floats, Ints
+
+
+class Pool(NamedTuple):
+    """The materials that a strategy puts in order."""
+
+    features: Floats
+    """(materials, features)"""
+    labels: Floats
+    """(materials,)"""
+
+
+class Round(NamedTuple):
+    """The materials whose place one round settled, most valuable first."""
+
+    positions: Ints
+    scores: Floats
+    """The strategy's own measure of each one's value; NaN where the choice was random."""
+    threshold: float = float("nan")
+    """A number that the strategy carries from this round to the next."""
+
+
+class Ranking(NamedTuple):
+    """Positions in the pool, most valuable first, with the score and the round that placed each."""
+
+    positions: Ints
+    scores: Floats
+    rounds: Ints
+
+
+@dataclass(frozen=True)
+class Strategy(MSONable, ABC):
+    """A rule that ranks a pool, one round at a time."""
+
+    @abstractmethod
+    def next_round(self, pool: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
+        """Place at least one material that no round of ``history`` has placed."""
+
+    @property
+    def best_first(self) -> bool:
+        """Whether rounds run from the head of the ranking to its tail, not the other way."""
+        return True
+
+
+def rank(
+    strategy: Strategy,
+    pool: Pool,
+    *,
+    seed: int,
+    head: int | None = None,
+    memo: Callable[[int, Callable[[], Round]], Round] = lambda _, compute: compute(),
+) -> Ranking:
+    """Rank a pool.
+
+    Parameters
+    ----------
+    strategy, pool
+        The rule, and what it ranks.
+    seed
+        Each round's randomness comes from this and the round's number alone.
+    head
+        Return only this many materials, and skip the rounds that cannot change them.
+    memo
+        Called with each round's number and the function that computes it. A memo that stores rounds
+        makes the ranking resumable.
+    """
+    size = len(pool.labels)
+    needed = min(head, size) if head is not None and strategy.best_first else size
+    history: list[Round] = []
+
+    def compute() -> Round:
+        return strategy.next_round(pool, history, np.random.default_rng([seed, len(history)]))
+
+    while sum(len(done.positions) for done in history) < needed:
+        history.append(memo(len(history), compute))
+    numbered = list(enumerate(history))[:: 1 if strategy.best_first else -1]
+    return Ranking(
+        np.concatenate([done.positions for _, done in numbered])[:head],
+        np.concatenate([done.scores for _, done in numbered])[:head],
+        np.concatenate([np.full(len(done.positions), number) for number, done in numbered])[:head],
+    )
+
+
+def placed_and_open(size: int, history: Sequence[Round]) -> tuple[Ints, Ints]:
+    """Return the positions that ``history`` has placed, and the others, both ascending."""
+    placed = np.zeros(size, bool)
+    for done in history:
+        placed[done.positions] = True
+    return np.flatnonzero(placed), np.flatnonzero(~placed)
+
+
+def highest(scores: Floats, *, n: int, rng: np.random.Generator) -> Round:
+    """Return the ``n`` highest scores, breaking ties at random."""
+    positions = np.lexsort((rng.random(len(scores)), -scores))[:n]
+    return Round(positions, scores[positions].astype(np.float64))
+
+
+def at_random(positions: Ints, *, n: int, rng: np.random.Generator) -> Round:
+    """Return ``n`` of the positions in random order."""
+    chosen = rng.permutation(positions)[:n]
+    return Round(chosen, np.full(len(chosen), np.nan))
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """Draw a seed for a model."""
+    return int(rng.integers(2**31))

@@ -1,0 +1,65 @@
+"""The paper's three active-learning rules: label what the models are least sure of."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from al_workflows.arrays import Floats
+from al_workflows.errors import InputError
+from al_workflows.models.catalog import BOOSTING, FOREST, RF, XGB, XGB_PLAIN
+from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.growing import Selector
+from al_workflows.selection.ranking import Pool, Round, draw_seed, highest
+
+
+@dataclass(frozen=True)
+class QueryByCommittee(Selector):
+    """Choose where the members' predictions are farthest apart."""
+
+    committee: tuple[ModelSpec, ...] = (RF, XGB)
+
+    def __post_init__(self) -> None:
+        if len(self.committee) < 2:
+            raise InputError(f"a committee needs at least two models, not {len(self.committee)}")
+        object.__setattr__(self, "committee", tuple(self.committee))  # a store returns a list
+
+    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
+        votes = [member.fit(*labelled, seed=draw_seed(rng)).predict(candidates) for member in self.committee]
+        return highest(np.ptp(votes, axis=0), n=n, rng=rng)
+
+
+@dataclass(frozen=True)
+class ForestUncertainty(Selector):
+    """Choose the widest spread from the 5th to the 95th percentile of a forest's trees."""
+
+    guide: ModelSpec = RF
+
+    def __post_init__(self) -> None:
+        if self.guide.estimator != FOREST:
+            raise InputError(f"the guide of rf-uncertainty must be a forest such as rf, not {self.guide.name}")
+
+    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
+        forest: Any = self.guide.fit(*labelled, seed=draw_seed(rng))
+        low, high = np.percentile(forest.predict_per_tree(candidates), [5, 95], axis=1)
+        return highest(high - low, n=n, rng=rng)
+
+
+@dataclass(frozen=True)
+class BoostingUncertainty(Selector):
+    """Choose the largest IBUG variance (Brophy and Lowd, NeurIPS 2022)."""
+
+    guide: ModelSpec = XGB_PLAIN
+    neighbours: int = 20
+    """IBUG's k; at most half of the labelled rows are used."""
+
+    def __post_init__(self) -> None:
+        if self.guide.estimator != BOOSTING:
+            raise InputError(f"the guide of xgb-uncertainty must be an XGBoost model, not {self.guide.name}")
+
+    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
+        from al_workflows.selection.ibug import ibug_variance
+
+        booster: Any = self.guide.fit(*labelled, seed=draw_seed(rng))
+        k = max(2, min(self.neighbours, len(labelled.labels) // 2))
+        return highest(ibug_variance(booster.apply, labelled, candidates, k=k), n=n, rng=rng)
