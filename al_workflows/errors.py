@@ -1,5 +1,6 @@
 """The errors that the package raises on purpose."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
@@ -29,3 +30,8 @@ def first_few(names: Iterable[object], limit: int = 5) -> str:
     """Join the first ``limit`` names, with an ellipsis if there are more."""
     shown = [str(name) for name in islice(names, limit + 1)]
     return ", ".join([*shown[:limit], "..."] if len(shown) > limit else shown)
+
+
+def without_credentials(text: str) -> str:
+    """Remove the user, password and options from every URI in a text."""
+    return re.sub(r"(\w://)(?:\S*@)?([^\s?]*)\S*", r"\1\2", text)

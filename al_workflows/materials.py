@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from al_workflows.arrays import Floats, Ints
+from al_workflows.arrays import Floats, Ints, Mask
 
 if TYPE_CHECKING:
     from pymatgen.core import IStructure, Structure
@@ -53,7 +53,7 @@ class Materials:
     """Materials, one per row. A row's structure may be broken: see `defects`.
 
     The table has a unique ``material_id``, the `STRUCTURE_COLUMNS` with no nulls, and any other columns.
-    `al_workflows.sources.load` makes one from a user's data.
+    `sources.loading.load` makes one from a user's data.
     """
 
     def __init__(self, table: pa.Table) -> None:
@@ -155,6 +155,10 @@ class Materials:
             reasons[failed] = reason
         return reasons
 
+    def contain_any(self, numbers: Ints) -> Mask:
+        """Mark the rows that hold any of these atomic numbers."""
+        return self._any("numbers", np.isin(self._flat("numbers")[0], numbers))
+
     def compositions(self) -> list[str]:
         """Return each row's reduced formula with its elements in alphabetical order, such as ``O2Si``."""
         from pymatgen.core.periodic_table import Element
@@ -177,13 +181,21 @@ class Materials:
     def _lengths(self, column: str) -> Ints:
         return np.asarray(pc.list_value_length(self.table[column]), dtype=np.int64)
 
-    def _flat(self, column: str) -> tuple[NDArray[np.generic], Ints]:
+    def _flat(self, column: str) -> tuple[NDArray[Any], Ints]:
         values = pc.list_flatten(self.table[column]).to_numpy()
         return values, np.concatenate([[0], np.cumsum(self._lengths(column))])
 
-    def _any(self, column: str, flags: NDArray[np.bool_]) -> Ints:
-        """Return the rows that own a flagged value of a flattened column."""
-        return np.searchsorted(np.cumsum(self._lengths(column)), np.flatnonzero(flags), side="right")
+    def _any(self, column: str, flags: Mask) -> Mask:
+        """Mark the rows that own a flagged value of a flattened column."""
+        marked = np.zeros(len(self), bool)
+        marked[np.searchsorted(np.cumsum(self._lengths(column)), np.flatnonzero(flags), side="right")] = True
+        return marked
+
+
+def dropped_table(ids: ArrayLike, reasons: ArrayLike) -> pa.Table:
+    """Return the ``material_id`` and ``reason`` of the materials whose reason is not empty."""
+    table = pa.table({"material_id": pa.array(ids, pa.string()), "reason": pa.array(reasons, pa.string())})
+    return table.filter(pc.not_equal(table["reason"], ""))
 
 
 def _atomic_numbers(structure: "IStructure") -> list[int]:

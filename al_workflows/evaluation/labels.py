@@ -1,11 +1,39 @@
-"""Which labels a model may learn from."""
+"""Labels: how a column is found and read, and which of its values a model may learn from."""
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats
+from al_workflows.errors import InputError, first_few, unknown
 
-MAX_E_FORM = 5.0  # eV/atom, the paper's filter
+_NOT_LABELS = ("material_id", "formula")
+_MISSING = ("", "na", "n/a", "nan", "none", "null")
+
+
+def find_target(columns: pa.Table, target: str) -> str:
+    """Return the name of the column that ``target`` means, in any letter case."""
+    names = [name for name in columns.column_names if name not in _NOT_LABELS]
+    matches = [name for name in names if name.casefold() == target.casefold()]
+    if target not in names and len(matches) != 1:
+        raise unknown("target", target, (name for name in names if _can_hold_labels(columns[name].type)))
+    return target if target in names else matches[0]
+
+
+def read_labels(columns: pa.Table, name: str) -> Floats:
+    """Return a column as numbers, with NaN where a label is missing."""
+    column = columns[name]
+    if not _can_hold_labels(column.type):
+        raise InputError(f"the column {name!r} holds {column.type}, not numbers")
+    values = column.to_pandas()
+    labels: Floats = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    unread = values[np.isnan(labels) & values.notna()].astype(str)
+    if len(words := unread[~unread.str.strip().str.lower().isin(_MISSING)]):
+        raise InputError(
+            f"the column {name!r} holds text that is not a number: {first_few(map(repr, words), 3)}"
+        )
+    return labels
 
 
 def label_defects(target: str, labels: Floats) -> NDArray[np.object_]:
@@ -16,3 +44,7 @@ def label_defects(target: str, labels: Floats) -> NDArray[np.object_]:
     reasons[np.abs(labels) > np.finfo(np.float32).max] = f"its {target} is infinite"
     reasons[np.isnan(labels)] = f"it has no {target} label"
     return reasons
+
+
+def _can_hold_labels(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or pa.types.is_temporal(kind))

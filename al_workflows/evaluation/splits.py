@@ -1,28 +1,89 @@
-"""The split of a release into the pool and the in-distribution test set."""
+"""The split of a release into the pool, the in-distribution test set and the new materials."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+from monty.json import MSONable
+from numpy.typing import NDArray
 
-from al_workflows.arrays import Mask
+from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.errors import InputError, unknown
 
-SplitKind = Literal["random", "composition", "chemsys"]
+Grouping = Literal["random", "composition", "chemsys"]
+MAX_E_FORM = 5.0  # eV/atom, the paper's filter
+NEAR_EMPTY_VOLUME = 100.0  # Å³ per site
 
 
-def split_groups(kind: SplitKind, *, ids: Sequence[str], compositions: Sequence[str]) -> Sequence[str]:
-    """Name each material's group; a group stays on one side of the split."""
-    if kind == "chemsys":
-        return [re.sub(r"\d", "", composition) for composition in compositions]
-    return compositions if kind == "composition" else ids
+class Partition(NamedTuple):
+    """Ascending row numbers of each part."""
+
+    pool: Ints
+    id_test: Ints
+    ood_test: Ints
+    reasons: NDArray[np.object_]
+    """Why each row is in no part; empty where it is in one."""
+
+
+@dataclass(frozen=True)
+class Split(MSONable):
+    """How a release is divided."""
+
+    grouping: Grouping = "random"
+    """What stays together on one side: nothing, polymorphs, or whole chemical systems."""
+    test_fraction: float = 0.1
+    max_e_form: float | None = MAX_E_FORM
+    """Materials with a higher formation energy are dropped, whatever the target."""
+
+    def __post_init__(self) -> None:
+        if self.grouping not in get_args(Grouping):
+            raise unknown("split", self.grouping, get_args(Grouping))
+        if not 0 <= self.test_fraction < 1:
+            raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}")
+
+    def groups(self, ids: NDArray[np.object_], compositions: NDArray[np.object_]) -> list[str]:
+        """Name each material's group."""
+        if self.grouping == "chemsys":
+            return [re.sub(r"\d", "", composition) for composition in compositions]
+        return list(ids if self.grouping == "random" else compositions)
+
+    def apply(
+        self,
+        *,
+        ids: NDArray[np.object_],
+        compositions: NDArray[np.object_],
+        is_old: Mask,
+        e_form: Floats,
+        reasons: NDArray[np.object_],
+        seed: int,
+    ) -> Partition:
+        """Divide the rows that have no reason to be dropped.
+
+        The energy filter comes after the draw, so that no test label can move a material into the pool.
+        """
+        old = np.flatnonzero(is_old & (reasons == ""))
+        groups = self.groups(ids[old], compositions[old])
+        in_test = np.zeros(len(ids), bool)
+        in_test[old] = hold_out(groups, fraction=self.test_fraction, seed=seed)
+
+        reasons = reasons.copy()
+        if self.max_e_form is not None:
+            too_high = (reasons == "") & (e_form > self.max_e_form)
+            reasons[too_high] = f"its e_form is above {self.max_e_form:g} eV/atom"
+        kept = reasons == ""
+        pool, id_test, ood_test = (
+            np.flatnonzero(kept & part) for part in (is_old & ~in_test, in_test, ~is_old)
+        )
+        return Partition(pool, id_test, ood_test, reasons)
 
 
 def hold_out(groups: Sequence[str], *, fraction: float, seed: int) -> Mask:
     """Mark whole groups, about ``fraction`` of the rows, as the test set.
 
-    Groups are drawn by a hash of their names, so neither the row order nor any label plays a part.
+    Groups are drawn by a hash of their names, so the row order plays no part.
     """
     digests = b"".join(blake2b(f"{seed} {group}".encode(), digest_size=8).digest() for group in groups)
     _, group_of_row, sizes = np.unique(np.frombuffer(digests, "<u8"), return_inverse=True, return_counts=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from al_workflows.arrays import Floats, Mask
-from al_workflows.materials import LAST_ELEMENT
+from al_workflows.materials import LAST_ELEMENT, Materials
 
 PROPERTIES = (
     "Number",
@@ -68,3 +68,8 @@ def element_data() -> ElementData:
         charges,
         np.isnan(properties).any(axis=1) | np.isnan(electronegativity),
     )
+
+
+def has_imputed_data(materials: Materials) -> Mask:
+    """Mark the materials with an element whose data has a filled hole."""
+    return materials.contain_any(np.flatnonzero(element_data().imputed))

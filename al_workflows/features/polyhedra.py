@@ -4,7 +4,11 @@ A site's cell starts as a cube and is cut by the bisecting plane of each neighbo
 no atom is near enough to reach it. The cell is a graph in which every vertex has three edges:
 ``links[v, k]`` is the far end of edge ``k`` and ``planes[v, k]`` the face on its left. A cut only
 follows links, so the graph stays valid however rounding treats the many degenerate vertices of a crystal.
+
+Counters start as ``np.int64``, because a literal makes numba compile its callee twice.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -288,12 +292,24 @@ def _tessellate_one(
     covered = 0.0
     for site in range(n_sites):
         _start_as_cube(half_side, points, links, planes)
-        size, count = np.int64(8), np.int64(6)  # the cube's own faces are planes 0 to 5
+        size: Any = np.int64(8)
+        count: Any = np.int64(6)  # the cube's own faces are planes 0 to 5
         inner, outer, reach = -1.0, (2.0 * spacing) ** 2, np.inf
         while inner < reach:
             first = count
             count = _find_neighbours(
-                site, inner, outer, sites, basis, dual, grid, bin_starts, bin_sites, vectors, identities, count
+                site,
+                inner,
+                outer,
+                sites,
+                basis,
+                dual,
+                grid,
+                bin_starts,
+                bin_sites,
+                vectors,
+                identities,
+                count,
             )
             if count < 0:
                 return _NO_ROOM
@@ -342,7 +358,7 @@ def tessellate_many(
     """Fill the arrays of `voronoi.Faces`. Return False if they are too short for the faces."""
     for structure in range(len(lattices)):
         first, last = offsets[structure], offsets[structure + 1]
-        room = np.int64(256)
+        room: Any = np.int64(256)
         status[structure] = _NO_ROOM
         while status[structure] == _NO_ROOM:
             ends = starts[first + 1 : last + 1]

@@ -3,7 +3,7 @@
 from al_workflows.errors import unknown
 from al_workflows.models.spec import ModelSpec, Regressor
 
-BOOSTING = "xgboost:XGBRegressor"
+BOOSTING = "xgboost.sklearn:XGBRegressor"
 FOREST = "al_workflows.models.forest:Forest"
 
 _PAPER_XGB = {
@@ -24,7 +24,9 @@ XGB = ModelSpec("xgb", BOOSTING, _PAPER_XGB)
 XGB_FAST = ModelSpec("xgb-fast", BOOSTING, {**_ONE_TREE_A_ROUND, "max_bin": 64})
 # The booster behind the paper's IBUG runs: no L1 and no subsampling.
 XGB_PLAIN = ModelSpec(
-    "xgb-plain", BOOSTING, {"n_estimators": 1000, "learning_rate": 0.1, "reg_lambda": 0.1, "tree_method": "hist"}
+    "xgb-plain",
+    BOOSTING,
+    {"n_estimators": 1000, "learning_rate": 0.1, "reg_lambda": 0.1, "tree_method": "hist"},
 )
 # Guides only have to order materials, so they can be far cheaper than judges.
 RF_LIGHT = ModelSpec("rf-light", FOREST, {"n_estimators": 32, "max_features": 0.1})

@@ -63,7 +63,9 @@ class Forest(RegressorMixin, BaseEstimator):
         self.nodes_ = np.concatenate(
             [np.stack([t.feature, t.children_left, t.children_right], axis=1, dtype=np.int32) for t in trees]
         )
-        self.values_ = np.concatenate([np.where(t.children_left > 0, t.threshold, t.value.ravel()) for t in trees])
+        self.values_ = np.concatenate(
+            [np.where(t.children_left > 0, t.threshold, t.value.ravel()) for t in trees]
+        )
         return self
 
     def predict(self, X: Floats) -> Floats:

@@ -55,6 +55,7 @@ class TrainedModel:
 def train_to_bytes(header: ModelHeader, features: Floats, labels: Floats) -> bytes:
     """Fit the header's model and return the content of its file."""
     estimator: Any = header.spec.fit(features, labels, seed=header.seed)
+    arrays: dict[str, Any]
     if header.spec.estimator == BOOSTING:
         arrays = {"booster": np.frombuffer(estimator.get_booster().save_raw("ubj"), np.uint8)}
     elif header.spec.estimator == FOREST:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from hashlib import sha256
@@ -44,8 +45,9 @@ class ModelSpec(MSONable):
             raise InputError(f"a model must be a name or a scikit-learn regressor, not {estimator!r}")
         classes: list[type] = []
         encoded = _encode(estimator, classes)
-        versions = sha256("".join(_code_version(kind) for kind in classes).encode()).hexdigest()[:12]
-        return cls(name or type(estimator).__name__, encoded["estimator"], encoded["params"], versions)
+        return cls(
+            name or type(estimator).__name__, encoded["estimator"], encoded["params"], code_version(classes)
+        )
 
     def with_params(self, params: dict[str, Any]) -> Self:
         """Return a copy with some parameters changed."""
@@ -130,11 +132,13 @@ def _estimator_class(path: str) -> Any:
     return found
 
 
-def _code_version(kind: type) -> str:
-    """Return the version of a class's library or, without one, the source of its methods."""
+def code_version(classes: Iterable[type]) -> str:
+    """Hash the source of some classes' methods and the versions of their libraries."""
     from joblib.func_inspect import get_func_code
 
-    if version := getattr(sys.modules.get(kind.__module__.split(".")[0]), "__version__", None):
-        return str(version)
-    methods = [member for base in kind.__mro__ for member in vars(base).values() if isfunction(member)]
-    return "".join(get_func_code(method)[0] for method in methods)
+    digest = sha256()
+    for base in (base for kind in classes for base in kind.__mro__):
+        library = sys.modules.get(base.__module__.split(".")[0])
+        sources = [get_func_code(member)[0] for member in vars(base).values() if isfunction(member)]
+        digest.update(repr((getattr(library, "__version__", ""), sources)).encode())
+    return digest.hexdigest()[:12]

@@ -36,7 +36,9 @@ class Selector(Strategy):
         if not history:
             return at_random(candidates, n=max(MIN_START, round(self.start_fraction * size)), rng=rng)
         n = min(len(candidates), max(1, round(self.batch_fraction * size), round(self.growth * len(asked))))
-        batch = self.select(Pool(pool.features[asked], pool.labels[asked]), pool.features[candidates], n=n, rng=rng)
+        batch = self.select(
+            Pool(pool.features[asked], pool.labels[asked]), pool.features[candidates], n=n, rng=rng
+        )
         return batch._replace(positions=candidates[batch.positions])
 
 
@@ -44,6 +46,7 @@ class Selector(Strategy):
 class RandomSampling(Selector):
     """The baseline: a random order."""
 
+    name: str = "random"
     start_fraction: float = 1.0
 
     def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:

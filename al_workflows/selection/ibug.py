@@ -27,7 +27,9 @@ def _affinities(candidate_leaves: Ints, leaves_by_tree: Ints) -> Ints:
     return shared
 
 
-def ibug_variance(find_leaves: Callable[[Floats], Floats], labelled: Pool, candidates: Floats, *, k: int) -> Floats:
+def ibug_variance(
+    find_leaves: Callable[[Floats], Floats], labelled: Pool, candidates: Floats, *, k: int
+) -> Floats:
     """Return the label variance of the ``k`` training rows that share most leaves with each candidate.
 
     ``find_leaves`` maps features to leaf numbers, shape (rows, trees). Of equally near rows the later win.

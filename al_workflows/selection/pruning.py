@@ -8,7 +8,15 @@ import numpy as np
 from al_workflows.models.catalog import XGB
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.growing import MIN_START
-from al_workflows.selection.ranking import Pool, Round, Strategy, at_random, draw_seed, highest, placed_and_open
+from al_workflows.selection.ranking import (
+    Pool,
+    Round,
+    Strategy,
+    at_random,
+    draw_seed,
+    highest,
+    placed_and_open,
+)
 
 
 @dataclass(frozen=True)
@@ -18,7 +26,9 @@ class Pruning(Strategy):
     The order of dropping, reversed, is the ranking.
     """
 
-    guide: ModelSpec = XGB
+    name: str = "prune"
+    guide: ModelSpec | None = None
+    """None lets each model of a replay prune for itself; elsewhere it means the paper's XGB."""
     error_factor: float = 0.5
     """Drop errors below this multiple of the first round's held-out MAE."""
     batch_fraction: float = 0.01
@@ -41,7 +51,7 @@ class Pruning(Strategy):
 
         held_out, training = np.split(rng.permutation(left), [len(left) // 5])
         training.sort()
-        model = self.guide.fit(pool.features[training], pool.labels[training], seed=draw_seed(rng))
+        model = (self.guide or XGB).fit(pool.features[training], pool.labels[training], seed=draw_seed(rng))
         errors = np.abs(model.predict(pool.features[held_out]) - pool.labels[held_out])
         threshold = history[0].threshold if history else self.error_factor * float(errors.mean())
 

@@ -42,6 +42,8 @@ class Ranking(NamedTuple):
 class Strategy(MSONable, ABC):
     """A rule that ranks a pool, one round at a time."""
 
+    name: str
+
     @abstractmethod
     def next_round(self, pool: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
         """Place at least one material that no round of ``history`` has placed."""

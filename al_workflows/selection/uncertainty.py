@@ -17,6 +17,7 @@ from al_workflows.selection.ranking import Pool, Round, draw_seed, highest
 class QueryByCommittee(Selector):
     """Choose where the members' predictions are farthest apart."""
 
+    name: str = "qbc"
     committee: tuple[ModelSpec, ...] = (RF, XGB)
 
     def __post_init__(self) -> None:
@@ -33,11 +34,14 @@ class QueryByCommittee(Selector):
 class ForestUncertainty(Selector):
     """Choose the widest spread from the 5th to the 95th percentile of a forest's trees."""
 
+    name: str = "rf-uncertainty"
     guide: ModelSpec = RF
 
     def __post_init__(self) -> None:
         if self.guide.estimator != FOREST:
-            raise InputError(f"the guide of rf-uncertainty must be a forest such as rf, not {self.guide.name}")
+            raise InputError(
+                f"the guide of rf-uncertainty must be a forest such as rf, not {self.guide.name}"
+            )
 
     def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
         forest: Any = self.guide.fit(*labelled, seed=draw_seed(rng))
@@ -49,6 +53,7 @@ class ForestUncertainty(Selector):
 class BoostingUncertainty(Selector):
     """Choose the largest IBUG variance (Brophy and Lowd, NeurIPS 2022)."""
 
+    name: str = "xgb-uncertainty"
     guide: ModelSpec = XGB_PLAIN
     neighbours: int = 20
     """IBUG's k; at most half of the labelled rows are used."""

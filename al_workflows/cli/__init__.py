@@ -1,0 +1,1 @@
+"""The alw command: parse, call one public function, print."""

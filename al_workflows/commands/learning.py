@@ -1,0 +1,105 @@
+"""``alw train`` and ``alw predict``."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from al_workflows.atomic import replacing
+from al_workflows.commands.delivery import deliver, list_dropped
+from al_workflows.commands.featurizing import features_of
+from al_workflows.commands.staging import stage
+from al_workflows.errors import InputError, first_few
+from al_workflows.evaluation.splits import MAX_E_FORM
+from al_workflows.flows.jobs import run_here
+from al_workflows.flows.training import TrainMaker
+from al_workflows.materials import dropped_table
+from al_workflows.models.catalog import ModelLike
+from al_workflows.models.saving import TrainedModel
+from al_workflows.sources.export import check_output
+from al_workflows.sources.loading import Data, load
+from al_workflows.stores.workspace import open_archive
+
+if TYPE_CHECKING:
+    from matminer.featurizers.base import BaseFeaturizer
+
+
+def train(
+    data: Data,
+    *,
+    target: str,
+    model: ModelLike = "xgb",
+    seed: int = 0,
+    max_e_form: float | None = MAX_E_FORM,
+    output: str | Path | None = None,
+    featurizer: "BaseFeaturizer | None" = None,
+    workspace: str | Path | None = None,
+) -> TrainedModel:
+    """Fit a model on every usable material.
+
+    Parameters
+    ----------
+    data, target, seed, max_e_form, featurizer, workspace
+        As for `prune`.
+    model
+        A name, or any scikit-learn regressor.
+    output
+        The model file to write. It holds no pickle.
+    """
+    check_output(output, inputs=[data], formats=())
+    maker = TrainMaker(model=model, max_e_form=max_e_form, seed=seed)
+    source = load(data, target=target)
+    with open_archive(workspace) as archive:
+        (dataset,), features = stage(archive, source, featurizer=featurizer)
+        result = run_here(replace(maker, featurizer=features).make(dataset, target), archive)
+        content = archive.blobs.get(result["model"].file)
+        if output is not None:
+            with replacing(Path(output).expanduser()) as scratch:
+                scratch.write_bytes(content)
+        list_dropped(archive.blobs.get_table(result["split"].dropped), output)
+    return TrainedModel.from_bytes(content)
+
+
+def predict(
+    model: TrainedModel | str | Path,
+    data: Data,
+    *,
+    output: str | Path | None = None,
+    featurizer: "BaseFeaturizer | None" = None,
+    workspace: str | Path | None = None,
+) -> pd.DataFrame:
+    """Predict a trained model's target.
+
+    Parameters
+    ----------
+    model
+        What `train` returned, or the file that it wrote.
+    data, output, workspace
+        As for `featurize`.
+    featurizer
+        The featurizer that the model was trained with, if that was not the default.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``material_id`` and the target, with the rows and index that `featurize` gives.
+    """
+    check_output(output, inputs=[model, data])
+    if not isinstance(model, TrainedModel):
+        if not Path(model).expanduser().is_file():
+            raise InputError(f"there is no model file named {str(model)!r}")
+        model = TrainedModel.from_bytes(Path(model).expanduser().read_bytes(), origin=str(model))
+    materials, (labels, values, reasons) = features_of(data, featurizer, workspace)
+    if list(labels) != model.header.feature_labels:
+        raise InputError(
+            f"the model was trained on other features ({first_few(model.header.feature_labels, 3)}): "
+            "pass the same featurizer to al_workflows.predict"
+        )
+    good = np.flatnonzero(reasons == "")
+    predictions = (
+        np.ravel(model.estimator.predict(values.astype(np.float32)[good])) if len(good) else np.empty(0)
+    )
+    frame = pd.DataFrame({"material_id": materials.ids[good], model.header.target: predictions}, good)
+    return deliver(frame, dropped_table(materials.ids, reasons), output)

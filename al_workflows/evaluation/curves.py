@@ -1,0 +1,92 @@
+"""Learning curves: the errors at one size, and the share of the pool that is informative."""
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from al_workflows.arrays import Floats, Ints
+
+_RESAMPLES = 1000
+
+
+class Metrics(BaseModel):
+    """A model's error on one set of materials, in the target's unit."""
+
+    n: int
+    rmse: float
+    mae: float
+    r2: float | None = Field(description="None if the labels are all equal.")
+
+
+class InformativeFraction(BaseModel):
+    """The share of the pool from which on the ID RMSE stays within the tolerance of the full pool's."""
+
+    fraction: float
+    low: float = Field(description="With high, the 95 % interval from resampling the ID test set.")
+    high: float
+    is_upper_bound: bool = Field(description="The smallest size tried was already within the tolerance.")
+
+
+def measure(predictions: Floats, labels: Floats) -> Metrics | None:
+    """Return the errors of some predictions, or None if there are none."""
+    if not len(labels):
+        return None
+    errors = predictions - labels
+    mse = float(np.mean(errors**2))
+    r2 = 1 - mse / float(labels.var()) if np.ptp(labels) > 0 else None
+    return Metrics(n=len(labels), rmse=mse**0.5, mae=float(np.abs(errors).mean()), r2=r2)
+
+
+def head_size(fraction: float, pool_size: int) -> int:
+    """Return how many materials make up a share of a pool."""
+    return max(1, round(fraction * pool_size))
+
+
+def crossing(fractions: Floats, rmses: Floats, *, limit: float) -> float:
+    """Return the size after which a curve stays at or below ``limit``, interpolated in log size."""
+    above = np.flatnonzero(rmses > limit)
+    if not len(above):
+        return float(fractions[0])
+    last = above[-1]
+    if last == len(fractions) - 1:
+        return float(fractions[-1])
+    share = (rmses[last] - limit) / (rmses[last] - rmses[last + 1])
+    return float(fractions[last] * (fractions[last + 1] / fractions[last]) ** share)
+
+
+def informative_fraction(
+    fractions: Floats, errors: Floats, *, groups: Ints, tolerance: float, seed: int
+) -> InformativeFraction:
+    """Find where a curve comes within ``tolerance`` of its last point, with a paired bootstrap interval.
+
+    Parameters
+    ----------
+    fractions
+        (sizes,) ascending shares of the pool, ending at 1.
+    errors
+        (sizes, test rows) each size's error on each ID test material.
+    groups
+        (test rows,) numbers from 0; a group's rows are resampled together.
+    tolerance
+        The relative rise in RMSE that counts as no loss; the paper's is 0.1.
+    seed
+        Seeds the resampling.
+    """
+    squares = np.array([np.bincount(groups, weights=row**2) for row in errors])
+    n_groups = squares.shape[1]
+
+    def estimate(weights: Ints) -> float:
+        norms = np.sqrt(squares @ weights)
+        return crossing(fractions, norms, limit=(1 + tolerance) * norms[-1])
+
+    rng = np.random.default_rng(seed)
+    fraction = estimate(np.ones(n_groups, np.int64))
+    draws = (
+        np.bincount(rng.integers(n_groups, size=n_groups), minlength=n_groups) for _ in range(_RESAMPLES)
+    )
+    low, high = np.percentile([estimate(weights) for weights in draws], [2.5, 97.5])
+    return InformativeFraction(
+        fraction=fraction,
+        low=min(low, fraction),
+        high=max(high, fraction),
+        is_upper_bound=fraction == fractions[0],
+    )

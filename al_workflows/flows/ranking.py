@@ -1,0 +1,77 @@
+"""The job that ranks a pool, storing each round as it ends."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+
+import numpy as np
+import pyarrow as pa
+from jobflow import Job
+
+from al_workflows.evaluation.curves import head_size
+from al_workflows.flows.inputs import Key
+from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.flows.splitting import as_pool
+from al_workflows.selection.ranking import Ranking, Round, Strategy, rank
+from al_workflows.stores.archive import Archive, make_key
+from al_workflows.stores.documents import RankingDoc, RoundDoc
+
+logger = logging.getLogger(__name__)
+
+
+def rank_job(pool: Key, strategy: Strategy, *, seed: int, fraction: float = 1.0) -> Job:
+    """Return a job that ranks the first ``fraction`` of a pool. It is given no test material."""
+    return archive_job(
+        f"rank {strategy.name}", rank_pool, pool=pool, strategy=strategy, seed=seed, fraction=fraction
+    )
+
+
+def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float) -> RankingDoc:
+    """Rank the pool in a blob, going on from the last round that was stored."""
+    archive = current_archive()
+    rounds_key = make_key("rounds 1", pool, strategy, seed)
+    key = make_key("ranking 1", rounds_key, fraction)
+    if found := archive.find(RankingDoc, key):
+        return found
+    table = archive.blobs.get_table(pool)
+    n_placed = 0
+
+    def memo(number: int, compute: Callable[[], Round]) -> Round:
+        nonlocal n_placed
+        logger.info("Ranking by %s: %s of %s placed", strategy.name, f"{n_placed:,}", f"{len(table):,}")
+        done = _stored_round(archive, make_key("round", rounds_key, number), compute)
+        n_placed += len(done.positions)
+        return done
+
+    ranking = rank(strategy, as_pool(table), seed=seed, head=head_size(fraction, len(table)), memo=memo)
+    ranks = store_ranks(archive, ranking, table["material_id"])
+    return archive.put(
+        RankingDoc(
+            key=key, strategy=asdict(strategy), seed=seed, n_ranked=len(ranking.positions), ranks=ranks
+        )
+    )
+
+
+def store_ranks(archive: Archive, ranking: Ranking, ids: pa.ChunkedArray) -> str:
+    """Store a rank for each material, and return the blob's key."""
+    columns = {
+        "material_id": ids.take(ranking.positions),
+        "rank": np.arange(1, len(ranking.positions) + 1),
+        "position": ranking.positions,
+        "score": ranking.scores,
+        "round": ranking.rounds,
+    }
+    return archive.blobs.put_table(pa.table(columns))
+
+
+def _stored_round(archive: Archive, key: str, compute: Callable[[], Round]) -> Round:
+    def compute_doc() -> RoundDoc:
+        positions, scores, threshold = compute()
+        placed = archive.blobs.put_table(pa.table({"position": positions, "score": scores}))
+        return RoundDoc(key=key, placed=placed, threshold=None if math.isnan(threshold) else threshold)
+
+    doc = archive.once(RoundDoc, key, compute_doc)
+    table = archive.blobs.get_table(doc.placed)
+    threshold = math.nan if doc.threshold is None else doc.threshold
+    return Round(table["position"].to_numpy(), table["score"].to_numpy(), threshold)

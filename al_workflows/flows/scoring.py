@@ -1,0 +1,62 @@
+"""The job behind one point of a learning curve."""
+
+import logging
+from hashlib import sha256
+
+import numpy as np
+import pyarrow as pa
+
+from al_workflows.arrays import Floats
+from al_workflows.evaluation.curves import head_size, measure
+from al_workflows.flows.jobs import current_archive
+from al_workflows.flows.splitting import as_pool
+from al_workflows.models.spec import ModelSpec
+from al_workflows.stores.archive import make_key
+from al_workflows.stores.documents import Errors, RankingDoc, ScoreDoc, SplitDoc
+
+logger = logging.getLogger(__name__)
+
+
+def score_head(split: str, ranking: str, fraction: float, model: ModelSpec, seed: int) -> ScoreDoc:
+    """Fit a model on the head of a ranking, and measure it on everything else.
+
+    The key names the subset and not the ranking, so strategies share the fit on the whole pool.
+    """
+    archive = current_archive()
+    data, order = archive.get(SplitDoc, split), archive.get(RankingDoc, ranking)
+    positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
+    chosen = np.zeros(data.n_pool, bool)
+    chosen[positions[: head_size(fraction, data.n_pool)]] = True
+    key = make_key("score 1", split, sha256(chosen.tobytes()).hexdigest(), model, seed)
+    if found := archive.find(ScoreDoc, key):
+        return found
+
+    logger.info("Scoring %s on the first %g %% by %s", model.name, 100 * fraction, order.strategy["name"])
+    pool = as_pool(archive.blobs.get_table(data.pool))
+    fitted = model.fit(pool.features[chosen], pool.labels[chosen], seed=seed)
+
+    def predict(features: Floats) -> Floats:
+        return (
+            np.asarray_chkfinite(fitted.predict(features), np.float64).ravel()
+            if len(features)
+            else np.empty(0)
+        )
+
+    id_test, ood_table = (
+        as_pool(archive.blobs.get_table(data.id_test)),
+        archive.blobs.get_table(data.ood_test),
+    )
+    ood_test, dense = as_pool(ood_table), ~ood_table["near_empty"].to_numpy()
+    on_id, on_ood = predict(id_test.features), predict(ood_test.features)
+    errors = {
+        "id": measure(on_id, id_test.labels),
+        "unused": measure(predict(pool.features[~chosen]), pool.labels[~chosen]),
+        "ood": measure(on_ood, ood_test.labels),
+        "ood_dense": measure(on_ood[dense], ood_test.labels[dense]),
+    }
+    residuals = archive.blobs.put_table(pa.table({"residual": on_id - id_test.labels}))
+    return archive.put(
+        ScoreDoc(
+            key=key, n_train=int(chosen.sum()), errors=Errors.model_validate(errors), id_residuals=residuals
+        )
+    )

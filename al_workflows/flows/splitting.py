@@ -1,0 +1,130 @@
+"""The job that joins features to labels and sets the test materials apart."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+from jobflow import Job
+
+from al_workflows.arrays import Ints, column_to_matrix, matrix_to_column
+from al_workflows.errors import InputError
+from al_workflows.evaluation.labels import find_target, label_defects, read_labels
+from al_workflows.evaluation.splits import NEAR_EMPTY_VOLUME, Split
+from al_workflows.flows.featurizing import FeaturizeMaker
+from al_workflows.flows.inputs import Key
+from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.materials import dropped_table
+from al_workflows.selection.ranking import Pool
+from al_workflows.sources.ids import match_old_ids
+from al_workflows.stores.archive import Archive, make_key
+from al_workflows.stores.documents import DatasetDoc, FeatureSet, IdsDoc, ReasonCount, SplitDoc
+from al_workflows.stores.feature_cache import FeatureCache
+
+MIN_TO_FIT = 5
+MIN_TO_REPLAY = 100
+MIN_TO_TEST = 5
+logger = logging.getLogger(__name__)
+
+
+def split_jobs(
+    featurizer: FeaturizeMaker,
+    dataset: Key,
+    target: Key,
+    split: Split,
+    *,
+    old_ids: Key | None = None,
+    seed: int = 0,
+) -> tuple[Job, Job]:
+    """Return the job that featurizes the labelled rows, and the job that then makes a `SplitDoc`."""
+    features = featurizer.job_for(dataset, target)
+    return features, archive_job(
+        "split",
+        split_dataset,
+        features=features.output,
+        target=target,
+        split=split,
+        old_ids=old_ids,
+        seed=seed,
+    )
+
+
+def as_pool(part: pa.Table) -> Pool:
+    """Return the features and labels of one part of a split."""
+    return Pool(column_to_matrix(part["features"]), part["label"].to_numpy())
+
+
+def split_dataset(
+    features: FeatureSet, target: str, split: Split, old_ids: str | None, seed: int
+) -> SplitDoc:
+    """Divide a data set's usable materials into the pool, the ID test set and the OOD test set."""
+    archive = current_archive()
+    key = make_key("split 1", features.dataset, features.method, target, split, old_ids, seed)
+    return archive.once(SplitDoc, key, lambda: _split(archive, key, features, target, split, old_ids, seed))
+
+
+def _split(
+    archive: Archive,
+    key: str,
+    features: FeatureSet,
+    target: str,
+    split: Split,
+    old_ids: str | None,
+    seed: int,
+) -> SplitDoc:
+    logger.info("Joining features to labels")
+    dataset = archive.get(DatasetDoc, features.dataset)
+    columns, facts = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(dataset.facts)
+    ids, compositions = columns["material_id"].to_numpy(), facts["composition"].to_numpy()
+    target = find_target(columns, target)
+    labels = read_labels(columns, target)
+    reasons = label_defects(target, labels)
+    labelled = np.flatnonzero(reasons == "")
+    minimum = MIN_TO_REPLAY if split.test_fraction else MIN_TO_FIT
+    _require(len(labelled), minimum, f"materials of {dataset.name} have a usable {target} label")
+
+    cache = FeatureCache(archive, features.method)
+    described = cache.read(facts["structure_hash"].take(labelled), dtype=np.float32)
+    reasons[labelled] = described.reasons
+    is_old, gone = np.ones(len(ids), bool), list[str]()
+    if old_ids is not None:
+        old = archive.blobs.get_table(archive.get(IdsDoc, old_ids).ids)["material_id"].to_pylist()
+        is_old, gone = match_old_ids(old, ids)
+    e_form = read_labels(columns, "e_form") if "e_form" in columns.column_names else np.zeros(len(ids))
+    pool, id_test, ood_test, reasons = split.apply(
+        ids=ids, compositions=compositions, is_old=is_old, e_form=e_form, reasons=reasons, seed=seed
+    )
+    _require(len(pool) + len(id_test), minimum, f"labelled {'old ' * bool(old_ids)}materials are usable")
+    if split.test_fraction:
+        _require(len(id_test), MIN_TO_TEST, f"materials fall in the test set of the {split.grouping} split")
+
+    def store(rows: Ints, **more: object) -> str:
+        matrix = matrix_to_column(described.values[np.searchsorted(labelled, rows)])
+        own = {"material_id": columns["material_id"].take(rows), "label": labels[rows], "features": matrix}
+        return archive.blobs.put_table(pa.table(own | more))
+
+    near_empty = facts["volume_per_site"].to_numpy()[ood_test] > NEAR_EMPTY_VOLUME
+    groups = np.unique(split.groups(ids[id_test], compositions[id_test]), return_inverse=True)[1]
+    dropped = dropped_table([*ids, *gone], [*reasons, *["it is not in the new release"] * len(gone)])
+    counts = Counter(dropped["reason"].to_pylist()).most_common()
+    return SplitDoc(
+        key=key,
+        dataset=dataset.key,
+        target=target,
+        feature_labels=list(described.labels),
+        pool=store(pool),
+        id_test=store(id_test, group=groups),
+        ood_test=store(ood_test, near_empty=near_empty),
+        dropped=archive.blobs.put_table(dropped),
+        n_pool=len(pool),
+        n_id_test=len(id_test),
+        n_ood_test=len(ood_test),
+        n_ood_near_empty=int(near_empty.sum()),
+        n_imputed=int(facts["imputed"].to_numpy()[reasons == ""].sum()),
+        dropped_counts=[ReasonCount(reason=reason, count=count) for reason, count in counts],
+    )
+
+
+def _require(count: int, minimum: int, what: str) -> None:
+    if count < minimum:
+        raise InputError(f"too few labelled rows: only {count} {what}, and at least {minimum} are needed")

@@ -1,0 +1,1 @@
+"""A finished run as a sentence, a table, a figure and a page."""

@@ -1,0 +1,1 @@
+"""Files, named releases and Python objects, to and from tables of materials."""

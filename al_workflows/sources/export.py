@@ -1,0 +1,66 @@
+"""Tables out: the file's extension picks the format."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from al_workflows.atomic import replacing
+from al_workflows.errors import InputError
+from al_workflows.materials import STRUCTURE_COLUMNS
+from al_workflows.sources.releases import locate
+
+TABLE_FORMATS = (".csv", ".csv.gz", ".tsv", ".parquet", ".json", ".jsonl")
+# A spreadsheet would run a cell that starts like this.
+FORMULA_START = r"[=+\-@\t\r]"
+
+
+def check_output(
+    output: str | Path | None, *, inputs: Iterable[object] = (), formats: tuple[str, ...] = TABLE_FORMATS
+) -> None:
+    """Refuse, before any work is done, an output that could not be written or would replace an input."""
+    if output is None:
+        return
+    path = Path(output).expanduser()
+    if formats and not path.name.lower().endswith(formats):
+        raise InputError(f"cannot tell the format of {output}: end its name with {', '.join(formats)}")
+    if path.is_dir():
+        raise InputError(f"the output {output} is a folder")
+    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise InputError(f"cannot write {output}: the folder {path.parent} is missing or read-only")
+    for given in inputs:
+        if isinstance(given, str | Path) and path.resolve().is_relative_to(locate(given).resolve()):
+            raise InputError(f"the output {output} would overwrite the input {given}")
+
+
+def write_table(frame: pd.DataFrame, output: str | Path) -> None:
+    """Write a table, whole or not at all. CSV and TSV leave the structures out."""
+    path = Path(output).expanduser()
+    name = path.name.lower()
+    with replacing(path) as scratch:
+        if name.endswith(".parquet"):
+            frame.to_parquet(scratch, index=False)
+        elif name.endswith((".json", ".jsonl")):
+            frame.to_json(scratch, orient="records", lines=name.endswith("l"), double_precision=15)
+        else:
+            cells = _as_spreadsheet_text(frame.drop(columns=list(STRUCTURE_COLUMNS), errors="ignore"))
+            separator, compression = (
+                "\t" if name.endswith(".tsv") else ",",
+                "gzip" if name.endswith(".gz") else None,
+            )
+            cells.to_csv(scratch, index=False, sep=separator, compression=compression)
+
+
+def dropped_path(output: str | Path) -> Path:
+    """Return the file, beside an output, that lists the materials left out of it."""
+    return Path(output).expanduser().with_name(f"{Path(output).name}.dropped.csv")
+
+
+def _as_spreadsheet_text(frame: pd.DataFrame) -> pd.DataFrame:
+    def quoted(cells: "pd.Series | pd.Index") -> "pd.Series | pd.Index":
+        return cells.astype("string").str.replace(f"^(?={FORMULA_START})", "'", regex=True)
+
+    text = frame.select_dtypes(["object", "string", "category"])
+    safe = frame.assign(**{name: quoted(text[name]) for name in text})
+    return safe.set_axis(quoted(safe.columns), axis=1)

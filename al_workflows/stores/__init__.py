@@ -1,0 +1,1 @@
+"""Where results live: maggma stores, the documents in them, and their keys."""

@@ -1,0 +1,75 @@
+"""Tables of materials in the store."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from al_workflows.arrays import Ints
+from al_workflows.features.elements import has_imputed_data
+from al_workflows.materials import STRUCTURE_COLUMNS, Materials
+from al_workflows.parallel import slices
+from al_workflows.stores.archive import Archive, make_key
+from al_workflows.stores.documents import DatasetDoc, IdsDoc
+
+PART_SIZE = 5000
+
+
+def put_materials(archive: Archive, materials: Materials, name: str, note: str = "") -> DatasetDoc:
+    """Store materials sorted by id, so that nothing downstream depends on the order they came in."""
+    order = pc.sort_indices(materials.table["material_id"])
+    compositions = pa.array(materials.compositions(), pa.string())
+    columns = materials.table.drop_columns(list(STRUCTURE_COLUMNS))
+    if "formula" not in columns.column_names:
+        columns = columns.append_column("formula", compositions)
+    facts = pa.table(
+        {
+            "structure_hash": materials.structure_hashes,
+            "composition": compositions,
+            "n_sites": materials.site_counts(),
+            "volume_per_site": materials.volumes_per_site(),
+            "imputed": has_imputed_data(materials),
+        }
+    )
+    columns_blob, facts_blob = (archive.blobs.put_table(table.take(order)) for table in (columns, facts))
+    key = make_key("dataset 1", columns_blob, facts_blob)
+
+    def store_structures() -> DatasetDoc:
+        structures = materials.table.select(["material_id", *STRUCTURE_COLUMNS])
+        return DatasetDoc(
+            key=key,
+            name=name,
+            note=note,
+            n_materials=len(materials),
+            columns=columns_blob,
+            facts=facts_blob,
+            parts=[
+                archive.blobs.put_table(structures.take(order[part]))
+                for part in slices(len(order), PART_SIZE)
+            ],
+            part_size=PART_SIZE,
+        )
+
+    dataset = archive.once(DatasetDoc, key, store_structures)
+    # The same content may come under another file name.
+    return dataset if dataset.name == name else archive.put(dataset.model_copy(update={"name": name}))
+
+
+def take_materials(archive: Archive, dataset: DatasetDoc, rows: Ints) -> Materials:
+    """Return the given rows with all their columns, reading only the parts that hold them."""
+    part_of_row, within = np.divmod(rows, dataset.part_size)
+    pieces = [
+        archive.blobs.get_table(dataset.parts[part]).take(within[part_of_row == part])
+        for part in np.unique(part_of_row)
+    ] or [archive.blobs.get_table(dataset.parts[0]).slice(0, 0)]
+    structures = pa.concat_tables(pieces).take(np.argsort(np.argsort(part_of_row, kind="stable")))
+    columns = archive.blobs.get_table(dataset.columns).take(rows)
+    return Materials(columns).with_columns({name: structures[name] for name in STRUCTURE_COLUMNS})
+
+
+def put_ids(archive: Archive, ids: Sequence[str]) -> IdsDoc:
+    """Store the ids of a release."""
+    blob = archive.blobs.put_table(pa.table({"material_id": pa.array(sorted(ids), pa.string())}))
+    key = make_key("ids 1", blob)
+    return archive.once(IdsDoc, key, lambda: IdsDoc(key=key, ids=blob))

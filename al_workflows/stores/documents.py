@@ -1,0 +1,180 @@
+"""The stored results. A field that names a blob holds its key; docs/storage.md gives the columns."""
+
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, Field
+
+from al_workflows.evaluation.curves import InformativeFraction, Metrics
+
+FORMAT_VERSION = 1
+
+
+class Result(BaseModel):
+    """What every stored result has."""
+
+    kind: ClassVar[str]
+
+    key: str = Field(description="A hash of the inputs, the settings and the method's version.")
+    format_version: int = FORMAT_VERSION
+    package_version: str = Field(default_factory=cache(lambda: version("al-workflows")))
+    created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+
+
+class DatasetDoc(Result):
+    """A table of materials, sorted by id."""
+
+    kind = "dataset"
+
+    name: str
+    note: str
+    n_materials: int
+    columns: str = Field(description="Blob: every column but the structures.")
+    facts: str = Field(description="Blob: what was derived from each structure.")
+    parts: list[str] = Field(description="Blobs: the structures, part_size rows in each.")
+    part_size: int
+
+
+class IdsDoc(Result):
+    """The ids of an old release."""
+
+    kind = "ids"
+
+    ids: str = Field(description="Blob.")
+
+
+class FeatureShardDoc(Result):
+    """Features of some structures: one piece of the feature cache."""
+
+    kind = "features"
+
+    method: str
+    labels: list[str]
+    hashes: str = Field(description="Blob: the structures' hashes.")
+    rows: str = Field(description="Blob: their features, or why they have none.")
+
+
+class FeatureSet(BaseModel):
+    """Says that the cache holds a data set's features."""
+
+    dataset: str
+    method: str
+
+
+class ReasonCount(BaseModel):
+    """How many materials were dropped for one reason."""
+
+    reason: str
+    count: int
+
+
+class SplitDoc(Result):
+    """A data set's usable materials with their features and labels, in three parts."""
+
+    kind = "split"
+
+    dataset: str
+    target: str
+    feature_labels: list[str]
+    pool: str = Field(description="Blob: the only part that a strategy is given.")
+    id_test: str = Field(description="Blob.")
+    ood_test: str = Field(description="Blob: the materials that are new in this release.")
+    dropped: str = Field(description="Blob: each dropped material and its reason.")
+    n_pool: int
+    n_id_test: int
+    n_ood_test: int
+    n_ood_near_empty: int
+    n_imputed: int = Field(description="Usable materials with an element whose data has filled holes.")
+    dropped_counts: list[ReasonCount]
+
+
+class RoundDoc(Result):
+    """One round of a ranking, kept so that an interrupted ranking resumes."""
+
+    kind = "round"
+
+    placed: str = Field(description="Blob: the positions and scores.")
+    threshold: float | None
+
+
+class RankingDoc(Result):
+    """Materials in order, most valuable first."""
+
+    kind = "ranking"
+
+    strategy: dict[str, Any]
+    seed: int
+    n_ranked: int
+    ranks: str = Field(description="Blob.")
+
+
+class SelectionDoc(RankingDoc):
+    """The candidates most worth labelling."""
+
+    kind = "selection"
+
+    dropped: str = Field(description="Blob: each candidate that was passed over, and why.")
+
+
+class Errors(BaseModel):
+    """One fit's errors on each set of materials; None where the set is empty."""
+
+    id: Metrics
+    unused: Metrics | None = Field(description="The rest of the pool.")
+    ood: Metrics | None
+    ood_dense: Metrics | None = Field(description="The OOD set without its near-empty cells.")
+
+
+class ScoreDoc(Result):
+    """The errors of one model fitted on one subset of a pool."""
+
+    kind = "score"
+
+    n_train: int
+    errors: Errors
+    id_residuals: str = Field(description="Blob: prediction minus label for each ID test material.")
+
+
+class ModelDoc(Result):
+    """A trained model."""
+
+    kind = "model"
+
+    file: str = Field(description="Blob: the model file.")
+
+
+class CurvePoint(Errors):
+    """One size of a learning curve."""
+
+    fraction: float
+    n_train: int
+
+
+class Curve(BaseModel):
+    """One model fitted on heads of one ranking."""
+
+    strategy: str
+    model: str
+    ranking: str = Field(description="The key of the RankingDoc.")
+    points: list[CurvePoint]
+    informative: InformativeFraction
+
+
+class RunDoc(Result):
+    """A replay. Its key comes from its name; it has a split and curves once it has finished."""
+
+    kind = "run"
+
+    name: str
+    study: str = Field(description="A hash of the inputs and settings.")
+    dataset: str
+    source: str
+    note: str
+    target: str
+    seed: int
+    tolerance: float
+    settings: dict[str, Any]
+    split: SplitDoc | None = None
+    curves: list[Curve] = []

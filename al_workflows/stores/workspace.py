@@ -1,0 +1,61 @@
+"""Which store a command uses."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from jobflow import JobflowSettings, JobStore
+
+from al_workflows.errors import StoreError, without_credentials
+from al_workflows.stores.archive import Archive
+from al_workflows.stores.folder import FolderStore
+from al_workflows.stores.sqlite import SQLiteStore
+
+DEFAULT_FOLDER = "alw-workspace"
+logger = logging.getLogger(__name__)
+
+
+def workspace_folder(workspace: str | Path | None = None) -> Path:
+    """Return the folder for the embedded store and for reports."""
+    return Path(workspace or os.environ.get("ALW_WORKSPACE") or DEFAULT_FOLDER).expanduser()
+
+
+def embedded_store(folder: str | Path) -> JobStore:
+    """Return the serverless store of a folder: a SQLite file, and blobs beside it."""
+    documents, blobs = SQLiteStore(Path(folder, "store.sqlite")), FolderStore(Path(folder, "blobs"))
+    return JobStore(documents, additional_stores={"data": blobs})
+
+
+@contextmanager
+def open_archive(workspace: str | Path | None = None, *, must_exist: bool = False) -> Iterator[Archive]:
+    """Connect to the given workspace, else to the user's jobflow store, else to the default workspace."""
+    store = None if workspace or os.environ.get("ALW_WORKSPACE") else _configured_store()
+    if store is None:
+        folder = workspace_folder(workspace)
+        if must_exist and not (folder / "store.sqlite").exists():
+            raise NoWorkspaceError(
+                f"there is no workspace in {folder}: run alw replay first, or give --workspace"
+            )
+        store = embedded_store(folder)
+    else:
+        logger.warning("Using the jobflow store %s", without_credentials(store.docs_store.name))
+    archive = Archive(store)
+    store.connect()
+    with closing(store):
+        store.ensure_index("uuid")
+        archive.blobs.store.ensure_index("blob_uuid")
+        yield archive
+
+
+class NoWorkspaceError(StoreError):
+    """Nothing has been stored here yet."""
+
+
+def _configured_store() -> JobStore | None:
+    named = os.environ.get("JOBFLOW_CONFIG_FILE")
+    if named and not Path(named).exists():
+        raise StoreError(f"JOBFLOW_CONFIG_FILE names {named}, which does not exist")
+    settings = JobflowSettings()
+    return settings.JOB_STORE if "JOB_STORE" in settings.model_fields_set else None

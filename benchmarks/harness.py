@@ -1,0 +1,76 @@
+"""What the benchmarks share: the real data, matminer's featurizers, and timing a whole command."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matminer.featurizers import composition, structure
+from matminer.featurizers.base import MultipleFeaturizer
+from pymatgen.core import Structure
+
+
+class Usage(NamedTuple):
+    """What a command cost, and what it printed."""
+
+    wall_seconds: float
+    cpu_seconds: float
+    peak_gb: float
+    output: str
+
+
+def data_file(name: str) -> Path:
+    if "ALW_TEST_DATA" not in os.environ:
+        sys.exit("set ALW_TEST_DATA to the folder of real data (docs/benchmarks.md)")
+    return Path(os.environ["ALW_TEST_DATA"], name).absolute()
+
+
+def matminer_featurizer() -> MultipleFeaturizer:
+    """Return the paper's featurizers, in the paper's order."""
+    of_composition = (
+        composition.Stoichiometry(),
+        composition.ElementProperty.from_preset("magpie"),
+        composition.ValenceOrbital(props=["frac"]),
+        composition.IonProperty(fast=True),
+    )
+    return MultipleFeaturizer(
+        [
+            structure.SiteStatsFingerprint.from_preset("CoordinationNumber_ward-prb-2017"),
+            structure.SiteStatsFingerprint.from_preset("LocalPropertyDifference_ward-prb-2017"),
+            structure.StructuralHeterogeneity(),
+            structure.MaximumPackingEfficiency(),
+            structure.ChemicalOrdering(),
+            *map(structure.StructureComposition, of_composition),
+        ]
+    )
+
+
+def time_matminer(structures: Sequence[Structure]) -> tuple[np.ndarray, np.ndarray]:
+    """Return matminer's features (NaN where it fails) and its CPU seconds, for each structure."""
+    featurizer = matminer_featurizer()
+    values, seconds = np.full((len(structures), 273), np.nan), np.zeros(len(structures))
+    for row, crystal in enumerate(structures):
+        started = time.thread_time()
+        try:
+            values[row] = featurizer.featurize(crystal)
+        except (RuntimeError, ValueError) as error:
+            print(f"matminer failed on {crystal.reduced_formula}: {error}", file=sys.stderr)
+        seconds[row] = time.thread_time() - started
+    return values, seconds
+
+
+def run_alw(*arguments: object, cores: int | None = None) -> Usage:
+    """Run ``alw`` in a new process, on some of this machine's cores (Linux only)."""
+    allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+    command = ["taskset", "--cpu-list", allowed, sys.executable, "-m", "al_workflows", *map(str, arguments)]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, used = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    return Usage(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6, output)
