@@ -54,9 +54,7 @@ def main() -> None:
             f"{extrapolated / cores / usage.wall_seconds:,.0f} times matminer (extrapolated) per core"
         )
     print(f"the same command again: {cached.wall_seconds:.1f} s; {len(written):,} rows have features")
-    print(
-        f"al_workflows.featurize on the sample: {api_seconds:.3f} CPU s, {seconds.sum() / api_seconds:,.0f} times"
-    )
+    print(f"the function on the sample: {api_seconds:.3f} CPU s, {seconds.sum() / api_seconds:,.0f} times")
     differences = pd.Series(np.abs(written.reindex(sample.ids).to_numpy() - theirs).max(axis=1), sample.ids)
     print(f"{(differences <= 1e-6).sum()} structures agree to 1e-6; the largest differences:")
     print(differences.sort_values(na_position="last").tail(4).to_string())

@@ -75,7 +75,8 @@ def main() -> None:
         print(first.output)
         print(curves.pivot_table("rmse", ["test_set", "strategy"], "fraction").round(3).to_string())
         print(
-            f"{first.wall_seconds:.0f} s on {cores} cores, {first.peak_gb:.1f} GB; again, {again.wall_seconds:.1f} s"
+            f"{first.wall_seconds:.0f} s on {cores} cores, {first.peak_gb:.1f} GB; "
+            f"again, {again.wall_seconds:.1f} s"
         )
 
         materials = load(path).materials
@@ -87,7 +88,7 @@ def main() -> None:
             paper_seconds(labelled, target, run["split"]["n_pool"]),
         )
         print(
-            f"extrapolated: matminer {matminer / 3600:.0f} and the paper preset {paper / 3600:.0f} CPU hours, "
+            f"extrapolated: matminer {matminer / 3600:.0f} and the preset {paper / 3600:.0f} CPU hours, "
             f"so the replay is {(matminer + paper) / cores / first.wall_seconds:.0f} times faster\n",
             flush=True,
         )

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from traceback import walk_tb
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -114,4 +116,9 @@ def print_error(error: Exception) -> None:
     else:
         message = f"{type(error).__name__}: {error}"
     lines = without_credentials(message).strip().splitlines() or [type(error).__name__]
+    # jobflow reads its settings when it is first imported, wherever that happens.
+    if any(
+        frame.f_globals.get("__name__") == "jobflow.settings" for frame, _ in walk_tb(error.__traceback__)
+    ):
+        lines[0] = f"{os.environ.get('JOBFLOW_CONFIG_FILE', '~/.jobflow.yaml')} cannot be used: {lines[0]}"
     print(f"alw: error: {lines[0]}", file=sys.stderr)

@@ -26,9 +26,8 @@ def run_here(flow: Flow, archive: Archive) -> Any:
     """Run a flow in this process and return its output. The first job that fails ends it."""
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", "cd is deprecated", FutureWarning
-            )  # jobflow's own call to monty
+            # jobflow's remarks on its own call to monty, and on the independent featurization jobs.
+            warnings.filterwarnings("ignore", "cd is deprecated|Some jobs are not connected")
             run_locally(flow, log=False, store=archive.store, raise_immediately=True, ensure_success=True)
     except (InputError, StoreError):
         raise

@@ -20,7 +20,7 @@ from al_workflows.sources.releases import locate
 Ids: TypeAlias = str | Path | pd.DataFrame | Iterable[str]
 
 _HEADERS = ("materialid", "id", "ids", "jid", "mpid", "entryid")
-_SEPARATORS = ",;\t|"
+_SEPARATORS = ";\t|, "  # in the order of preference; decimal commas may outnumber the real one
 _HEADER_WITHIN_LINES = 30
 
 
@@ -60,12 +60,16 @@ def _read_text(path: Path) -> list[str]:
         raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from error
 
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
-        separator = max(_SEPARATORS, key=line.count)
-        names = [re.sub(r"[\W_]", "", cell).lower() for cell in next(csv.reader([line], delimiter=separator))]
-        if header := next((name for name in _HEADERS if name in names), None):
-            return _column(lines[number + 1 :], separator, names.index(header))
-    # Decimal commas may outnumber the real separator, so the comma is the last resort.
-    separator = next((mark for mark in reversed(_SEPARATORS) if lines and mark in lines[-1]), ",")
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+            header = next((name for name in _HEADERS if name in names), None)
+            # A title may hold the word "ids", so spaces separate only a header that is spelt in full.
+            if header and separator in line.strip() and (separator != " " or header == _HEADERS[0]):
+                return _column(lines[number + 1 :], separator, names.index(header))
+        if re.sub(r"[\W_]", "", line).lower() in _HEADERS:
+            return _column(lines[number + 1 :], ",", 0)
+    separator = next((mark for mark in _SEPARATORS if lines and mark in lines[-1].strip()), ",")
     return _column(lines, separator, 0)
 
 

@@ -1,0 +1,78 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pymongo
+import pytest
+from hypothesis import settings
+
+from al_workflows.cli.app import main
+from al_workflows.sources.releases import RELEASES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    """Keep every test away from the user's folders and store."""
+    (tmp_path / "no-store.yaml").write_text("UID_TYPE: uuid4\n")
+    monkeypatch.setenv("JOBFLOW_CONFIG_FILE", str(tmp_path / "no-store.yaml"))
+    for name in ("ALW_WORKSPACE", "ALW_DEBUG", "JOBFLOW_JOB_STORE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ALW_TEST_DATA"):
+        pytest.skip("ALW_TEST_DATA does not name the folder of real DFT data")
+    return Path(os.environ["ALW_TEST_DATA"])
+
+
+@pytest.fixture
+def alloys():
+    """400 demo materials; the first 300 are in the old release."""
+    return pd.read_parquet(RELEASES["demo"]).iloc[1700:2100].reset_index(drop=True)
+
+
+@pytest.fixture
+def alloys_file(alloys):
+    alloys.to_parquet("alloys.parquet")
+    alloys[["material_id"]].head(300).to_csv("old.csv", index=False)
+    return "alloys.parquet"
+
+
+@pytest.fixture
+def alw(monkeypatch, capsys):
+    """Run the command in this process, and return its exit code, output and standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["alw", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def mongo_port(tmp_path_factory):
+    if not shutil.which("mongod"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("mongod is not on PATH")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    folder = tmp_path_factory.mktemp("mongo")
+    command = ["mongod", "--bind_ip", "127.0.0.1", "--port", str(port), "--dbpath", folder, "--nounixsocket"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            with pymongo.MongoClient("127.0.0.1", port, serverSelectionTimeoutMS=60_000) as client:
+                client.admin.command("ping")
+            yield port
+        finally:
+            server.terminate()

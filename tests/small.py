@@ -1,0 +1,35 @@
+"""Models and studies that take moments."""
+
+from pathlib import Path
+
+import al_workflows
+from al_workflows.models.catalog import RF, XGB_LIGHT
+from al_workflows.selection.growing import RandomSampling
+from al_workflows.selection.pruning import Pruning
+from al_workflows.selection.uncertainty import BoostingUncertainty, ForestUncertainty, QueryByCommittee
+
+ROOT = Path(__file__).parents[1]
+FOREST = RF.with_params({"n_estimators": 5, "max_features": 0.1})
+BOOSTER = XGB_LIGHT.with_params({"n_estimators": 15, "learning_rate": 0.3})
+BATCHES = {"batch_fraction": 0.1, "growth": 0.5}
+
+PRUNE = Pruning(guide=BOOSTER, batch_fraction=0.1, stop_fraction=0.1)
+QBC = QueryByCommittee(committee=(FOREST, BOOSTER), **BATCHES)
+SELECTORS = [
+    RandomSampling(),
+    QBC,
+    ForestUncertainty(guide=FOREST, **BATCHES),
+    BoostingUncertainty(guide=BOOSTER, **BATCHES),
+]
+STUDY = {"strategies": [PRUNE, QBC], "models": [BOOSTER], "fractions": [0.2, 0.5]}
+
+
+def replay(data, **changes):
+    return al_workflows.replay(data, **{"target": "e_form", "name": "run", **STUDY, **changes})
+
+
+def rankings(workspace=None, run="run"):
+    return {
+        name: al_workflows.subset(run, strategy=name, fraction=1, workspace=workspace)["material_id"].tolist()
+        for name in ("random", "prune", "qbc")
+    }

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from al_workflows.evaluation.curves import crossing, informative_fraction, measure
+from al_workflows.evaluation.labels import label_defects
+from al_workflows.evaluation.splits import hold_out
+
+FRACTIONS = np.array([0.05, 0.1, 0.4, 1.0])
+
+
+def test_metrics_equal_scikit_learns():
+    labels, predictions = np.random.default_rng(0).normal(size=(2, 50))
+    result = measure(predictions, labels)
+    assert result.rmse == pytest.approx(metrics.root_mean_squared_error(labels, predictions))
+    assert result.mae == pytest.approx(metrics.mean_absolute_error(labels, predictions))
+    assert result.r2 == pytest.approx(metrics.r2_score(labels, predictions))
+    assert measure(predictions, np.full(50, 0.1)).r2 is None
+
+
+@pytest.mark.parametrize(
+    ("rmses", "expected"),
+    [([2, 1.2, 1.0, 1], 0.2), ([1.05, 1, 1, 1], 0.05), ([1.0, 1.2, 1.0, 1], 0.2), ([3, 3, 1.2, 1], 0.4**0.5)],
+)
+def test_the_crossing_is_the_last_one_in_log_size(rmses, expected):
+    assert crossing(FRACTIONS, np.array(rmses), limit=1.1) == pytest.approx(expected)
+
+
+def test_the_interval_covers_the_truth_and_widens_with_groups():
+    def estimate(seed, copies=1, grouped=False):
+        rng = np.random.default_rng(seed)
+        excess = np.sqrt(np.array([2, 1.2, 1, 1])[:, None] ** 2 - 1)
+        errors = np.repeat(rng.normal(size=400) + excess * rng.normal(size=(4, 400)), copies, axis=1)
+        groups = np.arange(400 * copies) // (copies if grouped else 1)
+        return informative_fraction(FRACTIONS, errors, groups=groups, tolerance=0.1, seed=0)
+
+    assert sum(found.low <= 0.2 <= found.high for found in map(estimate, range(40))) >= 35
+    naive, grouped = estimate(0, copies=5), estimate(0, copies=5, grouped=True)
+    assert grouped.high - grouped.low > 1.5 * (naive.high - naive.low)
+
+
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=200), st.integers(0, 99))
+def test_groups_stay_together_whatever_the_row_order(numbers, seed):
+    groups = [str(number) for number in numbers]
+    held = hold_out(groups, fraction=0.2, seed=seed)
+    assert not set(np.array(groups)[held]) & set(np.array(groups)[~held])
+    assert held.sum() <= round(0.2 * len(groups))
+    np.testing.assert_array_equal(hold_out(groups[::-1], fraction=0.2, seed=seed), held[::-1])
+
+
+def test_a_gap_of_zero_is_a_label_but_a_modulus_of_zero_is_not():
+    labels = np.array([0, -5, np.nan, np.inf, 1.2])
+    assert (label_defects("band_gap", labels) == "").tolist() == [True, True, False, False, True]
+    assert (label_defects("bulk_modulus", labels) == "").tolist() == [False, False, False, False, True]

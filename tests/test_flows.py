@@ -1,0 +1,128 @@
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from fireworks import LaunchPad, Workflow
+from fireworks.core.rocket_launcher import rapidfire
+from jobflow import JobflowSettings, run_locally
+from jobflow.managers.fireworks import flow_to_workflow
+from monty.json import MontyDecoder
+from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, rankings, replay
+
+import al_workflows
+from al_workflows.commands.study_file import read_study
+from al_workflows.flows import FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker
+from al_workflows.stores.workspace import embedded_store
+
+pytestmark = pytest.mark.filterwarnings("ignore:cd is deprecated", "ignore:Some jobs are not connected")
+
+
+def use_template(name, monkeypatch, replacements):
+    text = (ROOT / "stores" / name).read_text()
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    Path("jobflow.yaml").write_text(text)
+    monkeypatch.setenv("JOBFLOW_CONFIG_FILE", str(Path("jobflow.yaml").absolute()))
+
+
+@pytest.mark.parametrize(
+    ("maker", "inputs"),
+    [
+        (FeaturizeMaker(), ["alloys.parquet"]),
+        (PruneMaker(strategy=PRUNE), ["alloys.parquet", "e_form"]),
+        (SelectMaker(strategy=QBC, n=5), ["alloys.parquet", "demo", "e_form"]),
+        (TrainMaker(model=BOOSTER), ["alloys.parquet", "e_form"]),
+        (ReplayMaker(**STUDY), ["alloys.parquet", "e_form"]),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_a_maker_and_its_flow_survive_the_wire(maker, inputs, alloys_file):
+    assert MontyDecoder().decode(maker.to_json()) == maker
+    flow = maker.make(*inputs)
+    assert not Path("alw-workspace").exists()
+    workflow = Workflow.from_format(flow_to_workflow(flow).to_format("json"), "json")
+    restored = {job.uuid: job for job in (firework.tasks[0]["job"] for firework in workflow.fws)}
+    for job, _ in flow.iterflow():
+        assert json.loads(restored[job.uuid].to_json()) == json.loads(job.to_json())
+
+    store = embedded_store("store")
+    run_locally(MontyDecoder().decode(flow.to_json()), store=store, log=False, ensure_success=True)
+    assert max(len(json.dumps(document)) for document in store.query()) < 50_000
+    store.close()
+
+
+def test_a_launchpad_and_mongodb_give_the_local_rankings(alloys_file, mongo_port, monkeypatch):
+    local = replay(alloys_file, old_ids="old.csv", workspace="local")
+    use_template("jobflow-mongodb.yaml", monkeypatch, {"27017": str(mongo_port)})
+    monkeypatch.setattr("jobflow.SETTINGS", JobflowSettings())
+    launchpad = LaunchPad("127.0.0.1", mongo_port, "launchpad", strm_lvl="ERROR")
+    launchpad.reset("", require_password=False)
+    launchpad.add_wf(
+        flow_to_workflow(ReplayMaker(**STUDY).make(alloys_file, "e_form", old_ids="old.csv", run_name="run"))
+    )
+    rapidfire(launchpad, strm_lvl="ERROR")
+
+    assert rankings() == rankings("local")
+    assert al_workflows.report("run").run.curves == local.run.curves
+    assert not Path("alw-workspace/store.sqlite").exists()
+
+
+def test_a_configured_store_is_used_and_named(alloys_file, alw, monkeypatch):
+    use_template("jobflow-embedded.yaml", monkeypatch, {"~/alw-workspace": "configured"})
+    command = [sys.executable, "-m", "al_workflows", "featurize", alloys_file, "-o", "features.csv"]
+    assert (
+        "configured/store.sqlite"
+        in subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    )
+    assert list(Path("configured/blobs").iterdir())
+    assert "jobflow store" not in alw("runs", "--workspace", "other")[2]
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        "{type: MongoURIStore, collection_name: c, uri: 'mongodb://me:hunter2@127.0.0.1:PORT/db'}",
+        "{type: MongoStore, database: d, collection_name: c, host: 127.0.0.1, port: PORT, "
+        "username: me, password: hunter2}",
+        "{type: NoSuchStore, password: hunter2}",
+        "{password: hunter2, type: [}",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:MongoURIStore is deprecated")
+def test_a_store_that_cannot_be_used_shows_no_password(store, alw, mongo_port, monkeypatch):
+    store = store.replace("PORT", str(mongo_port))
+    Path("jobflow.yaml").write_text(
+        f"JOB_STORE:\n  docs_store: {store}\n  additional_stores:\n    data: {store}\n"
+    )
+    monkeypatch.setenv("JOBFLOW_CONFIG_FILE", "jobflow.yaml")
+    code, out, err = alw("runs")
+    assert code == 1
+    assert "Authentication failed" in err or "jobflow.yaml cannot be used" in err
+    assert "hunter2" not in out + err
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "flows").glob("*.py")), ids=lambda path: path.name)
+def test_example_flows_run(script, capsys):
+    runpy.run_path(str(script))
+    assert "informative" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("study", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_example_studies_make_a_flow(study):
+    settings = read_study(study, {})
+    maker = ReplayMaker(
+        **{key: settings[key] for key in settings.keys() & {"preset", "strategies", "models"}}
+    )
+    assert len(maker.make(settings["data"], settings["target"]).jobs) > 10
+
+
+def test_the_paper_preset_is_the_papers():
+    maker = ReplayMaker(preset="paper")
+    jobs = maker.make("demo", "e_form").jobs
+    strategies = [job.function_kwargs["strategy"] for job in jobs if job.name.startswith("rank")]
+    assert [strategy.guide for strategy in strategies if strategy.name == "prune"] == maker.models
+    assert {member.name for s in strategies if s.name == "qbc" for member in s.committee} == {"rf", "xgb"}
+    assert sum(job.name.startswith("score") for job in jobs) == 2 * (5 * 19 + 1)

@@ -1,0 +1,112 @@
+import io
+import json
+
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from small import BOOSTER, FOREST
+from xgboost import XGBRegressor
+
+from al_workflows import InputError
+from al_workflows.models.catalog import resolve_model
+from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
+from al_workflows.models.spec import ModelSpec
+
+X = np.random.default_rng(0).normal(size=(200, 10)).astype(np.float32)
+Y = X[:, 0].astype(float) * X[:, 1]
+OWN = [
+    make_pipeline(StandardScaler(), ExtraTreesRegressor(4)),
+    XGBRegressor(n_estimators=3),
+    GaussianProcessRegressor(kernels.RBF(np.ones(10), "fixed") + kernels.WhiteKernel(0.1, "fixed")),
+]
+
+
+def model_file(spec):
+    return train_to_bytes(ModelHeader(spec, "y", list("abcdefghij"), len(Y), 7), X, Y)
+
+
+def tampered(content, **changes):
+    buffer = io.BytesIO()
+    arrays = dict(np.load(io.BytesIO(content)))
+    np.savez(buffer, **arrays | {name: change(arrays[name]) for name, change in changes.items()})
+    return buffer.getvalue()
+
+
+def test_rf_is_scikit_learns_forest_with_the_papers_settings():
+    expected = RandomForestRegressor(100, max_features=0.3, random_state=5).fit(X[:150], Y[:150]).predict(X)
+    np.testing.assert_allclose(
+        resolve_model("rf").fit(X[:150], Y[:150], seed=5).predict(X), expected, atol=1e-12
+    )
+
+
+def test_xgb_is_a_boosted_forest_of_four_trees():
+    booster = resolve_model("XGB").with_params({"n_estimators": 3}).fit(X, Y, seed=0)
+    assert booster.apply(X).reshape(len(X), -1).shape[1] == 12
+
+
+@pytest.mark.parametrize("model", [FOREST, BOOSTER, *OWN])
+def test_a_saved_model_predicts_the_same(model):
+    spec = resolve_model(model)
+    loaded = TrainedModel.from_bytes(model_file(spec))
+    assert loaded.header.spec == spec
+    np.testing.assert_array_equal(loaded.estimator.predict(X + 1), spec.fit(X, Y, seed=7).predict(X + 1))
+
+
+def test_an_estimators_own_seed_is_kept():
+    spec = ModelSpec.from_estimator(ExtraTreesRegressor(2, random_state=1))
+    np.testing.assert_array_equal(
+        spec.fit(X, Y, seed=2).predict(X + 1), spec.fit(X, Y, seed=3).predict(X + 1)
+    )
+
+
+def test_editing_an_estimator_changes_its_spec(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    versions = []
+    for answer in (1, 2):
+        source = (
+            f"class Own:\n def get_params(self, deep): return {{}}\n def predict(self, X): return {answer}\n"
+        )
+        (tmp_path / f"own{answer}.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+        versions.append(ModelSpec.from_estimator(__import__(f"own{answer}").Own()).code_version)
+    assert versions[0] != versions[1]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: resolve_model("xgbfast"), "Did you mean 'xgb-fast'"),
+        (lambda: resolve_model(ExtraTreesRegressor), "must be a name or a scikit-learn regressor"),
+        (lambda: resolve_model(make_pipeline(FunctionTransformer(lambda x: x), OWN[1])), "cannot be stored"),
+        (lambda: BOOSTER.with_params({"learning_rat": 1}), "Did you mean 'learning_rate'"),
+        (lambda: ModelSpec("x", "pathlib:Path").unfitted(seed=0), "not a scikit-learn estimator"),
+    ],
+)
+def test_unusable_models_are_refused(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"id,e_form\n",
+        lambda content: content[: len(content) // 2],
+        lambda content: tampered(content, nodes_=lambda nodes: nodes * 1000),
+        lambda content: tampered(content, values_=lambda values: values.astype(object)),
+    ],
+)
+def test_a_damaged_or_pickled_model_file_is_refused(damage):
+    with pytest.raises(InputError, match="damaged"):
+        TrainedModel.from_bytes(damage(model_file(FOREST)))
+
+
+def test_a_newer_model_format_is_named():
+    newer = tampered(
+        model_file(FOREST), header=lambda h: json.dumps(json.loads(h.item()) | {"format_version": 9})
+    )
+    with pytest.raises(InputError, match="format 9"):
+        TrainedModel.from_bytes(newer)

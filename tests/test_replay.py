@@ -1,0 +1,170 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matminer.featurizers.composition import ElementFraction
+from pymatgen.core import Composition
+from sklearn.linear_model import Ridge
+from small import BOOSTER, FOREST, PRUNE, rankings, replay
+
+import al_workflows
+from al_workflows import InputError
+from al_workflows.features import descriptors
+from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.pruning import Pruning
+from al_workflows.stores import datasets
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """Record the model and a digest of the training rows of every fit."""
+    seen, fit = [], ModelSpec.fit
+
+    def recorded(self, features, labels, *, seed):
+        seen.append((self.name, features.tobytes(), seed))
+        return fit(self, features, labels, seed=seed)
+
+    monkeypatch.setattr(ModelSpec, "fit", recorded)
+    return seen
+
+
+def test_the_reported_errors_are_those_of_the_subset(alloys):
+    alloys.loc[390:, "lattice"] *= 3
+    result = replay(alloys, old_ids=alloys["material_id"][:300], seed=4)
+    pool, subset = rankings()["prune"], sorted(al_workflows.subset("run", strategy="prune")["material_id"])
+    features = al_workflows.featurize(alloys).set_index("material_id").astype(np.float32)
+    labels, ids = alloys.set_index("material_id")["e_form"], alloys["material_id"]
+    model = BOOSTER.fit(features.loc[subset].to_numpy(), labels[subset].to_numpy(), seed=4)
+
+    assert (len(pool), len(subset)) == (270, 54)
+    reported = result.curves.query("strategy == 'prune' and fraction == 0.2").set_index("test_set")
+    parts = {
+        "id": {*ids[:300]} - {*pool},
+        "unused": {*pool} - {*subset},
+        "ood": ids[300:],
+        "ood_dense": ids[300:390],
+    }
+    for name, part in parts.items():
+        errors = model.predict(features.loc[list(part)].to_numpy()) - labels[list(part)]
+        assert reported.loc[name, "n"] == len(part)
+        assert reported.loc[name, "rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
+
+
+def test_old_ids_get_new_labels_and_every_dropped_material_is_listed(alloys):
+    old = alloys[:300].assign(bulk_modulus=1.0, e_form=9.0)
+    new = alloys.drop(index=0)
+    new.loc[1, "e_form"], new.loc[2, "bulk_modulus"], new.loc[3, "bulk_modulus"] = 7, np.nan, 0
+    new.at[350, "lattice"] = np.zeros(9)
+    result = replay(old, new=new, target="bulk_modulus")
+
+    dropped = pd.read_csv(f"{result.report}.dropped.csv").set_index("material_id")["reason"]
+    assert dropped.to_dict() == {
+        "emt-1700": "it is not in the new release",
+        "emt-1701": "its e_form is above 5 eV/atom",
+        "emt-1702": "it has no bulk_modulus label",
+        "emt-1703": "its bulk_modulus is 0 or less",
+        "emt-2050": "the lattice is collapsed",
+    }
+    split = result.run.split
+    assert (split.n_pool + split.n_id_test, split.n_ood_test) == (296, 99)
+    assert al_workflows.subset("run", strategy="qbc")["bulk_modulus"].min() > 1
+
+
+def test_hidden_labels_and_row_order_change_no_ranking(alloys, monkeypatch):
+    monkeypatch.setattr(datasets, "PART_SIZE", 64)
+    old_ids = alloys["material_id"][:300]
+    clean = replay(alloys, old_ids=old_ids, workspace="clean")
+    shuffled = replay(alloys.sample(frac=1, random_state=0), old_ids=old_ids[::-1], workspace="shuffled")
+    assert (shuffled.run.study, shuffled.run.curves) == (clean.run.study, clean.run.curves)
+
+    hidden = ~alloys["material_id"].isin(rankings("clean")["random"])
+    alloys.loc[hidden, "e_form"] = np.random.default_rng(0).normal(0, 5, hidden.sum())
+    corrupted = replay(alloys, old_ids=old_ids, workspace="corrupted")
+    assert corrupted.run.curves != clean.run.curves
+    assert rankings("corrupted") == rankings("clean")
+
+
+@pytest.mark.parametrize(
+    ("split", "group"), [("composition", "reduced_formula"), ("chemsys", "chemical_system")]
+)
+def test_a_grouped_split_keeps_groups_apart(alloys, split, group):
+    result = replay(alloys, split=split, strategies=["random"])
+    groups = alloys["formula"].map(lambda formula: getattr(Composition(formula), group))
+    in_pool = alloys["material_id"].isin(
+        al_workflows.subset("run", strategy="random", fraction=1)["material_id"]
+    )
+    assert not {*groups[in_pool]} & {*groups[~in_pool]}
+    assert 36 <= result.run.split.n_id_test <= 40
+
+
+def test_no_fit_is_done_twice(alloys, fits):
+    first = replay(alloys)
+    assert len(set(fits)) == len(fits)
+    fits.clear()
+    assert replay(alloys).run.curves == first.run.curves
+    replay(alloys, name="fewer", strategies=[PRUNE])
+    assert not fits
+    replay(alloys, name="reseeded", seed=1)
+    assert rankings(run="reseeded") != rankings()
+
+
+def test_a_new_release_costs_only_its_new_structures(alloys, monkeypatch):
+    counts, describe = [], descriptors.describe
+    monkeypatch.setattr(
+        descriptors, "describe", lambda materials: counts.append(len(materials)) or describe(materials)
+    )
+    monkeypatch.setattr(datasets, "PART_SIZE", 64)
+    al_workflows.featurize(alloys[::2], workspace="cache")
+    renamed = alloys[::-1].assign(material_id=lambda frame: "new-" + frame["material_id"])
+    cached = al_workflows.featurize(renamed, workspace="cache")
+    assert sum(counts) == 400
+    assert cached.equals(al_workflows.featurize(renamed))
+
+
+def test_each_model_prunes_for_itself_without_a_guide(alloys):
+    replay(alloys, strategies=[Pruning(batch_fraction=0.2)], models=[BOOSTER, FOREST])
+    with pytest.raises(InputError, match="name one with --model"):
+        al_workflows.subset("run", strategy="prune")
+    by_booster, by_forest = (
+        al_workflows.subset("run", strategy="prune", model=m.name) for m in (BOOSTER, FOREST)
+    )
+    assert not by_booster.equals(by_forest)
+
+
+def test_own_estimators_and_featurizers(alloys):
+    result = replay(alloys, models=[Ridge()], featurizer=ElementFraction())
+    assert "the model Ridge" in result.conclusion
+    assert result.run.split.feature_labels == ElementFraction().feature_labels()
+
+
+def test_a_finished_run_is_not_overwritten(alloys):
+    first = replay(alloys)
+    with pytest.raises(InputError, match="choose another name"):
+        replay(alloys, seed=1)
+    assert al_workflows.report("run").run == first.run
+
+
+def test_subset_filters(alloys):
+    replay(alloys, strategies=["random"])
+    whole = al_workflows.subset("run", strategy="random", fraction=1)
+    systems = whole["formula"].map(lambda formula: Composition(formula).chemical_system)
+    for filters, expected in [
+        ({"chemsys": "cu-au"}, systems == "Au-Cu"),
+        ({"elements": ["Pt", "Al"]}, systems.str.contains("Al.*Pt")),
+        ({"min_label": 0, "max_label": 0.05}, whole["e_form"].between(0, 0.05)),
+        ({"elements": ["O"]}, whole["rank"] < 0),
+    ]:
+        found = al_workflows.subset("run", strategy="random", fraction=1, **filters)
+        assert found["rank"].tolist() == whole["rank"][expected].tolist()
+
+
+def test_users_text_stays_text_in_the_report(alloys):
+    target = r"<script>$\bad$"
+    alloys.loc[0, ["material_id", "e_form"]] = "<img src=x>", 9
+    result = replay(alloys.assign(**{target: alloys["e_form"]}), target=target, name=None)
+    page = result.report.read_text(encoding="utf-8")
+    assert result.report.parent == Path("alw-workspace/reports")
+    assert "<script" not in page
+    assert "&lt;img src=x&gt;" in page
+    assert page.count("data:image/svg+xml") == 2
