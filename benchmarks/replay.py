@@ -1,8 +1,9 @@
 """Time the default replay of MP 2018 and 2019 against matminer plus the ``paper`` preset.
 
 The replay is run whole, from an empty workspace. The peer would take days, so it is extrapolated: matminer
-from a sample of structures, and the preset from its fits at two sizes. Both are given perfect use of all
-cores, and the peer's predictions and IBUG searches are counted as free.
+from a sample of structures, and the preset from its fits at two sizes. The estimate favours the peer: it
+gets perfect use of all cores, free predictions and IBUG searches, and no fit costs more than the larger
+timed one.
 """
 
 import argparse
@@ -29,19 +30,18 @@ TIMED_SIZES = (1500, 6000)
 
 
 def fit_cost(model: ModelSpec, features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], float]:
-    """Time a model at two sizes. Return the CPU seconds of fits at any sizes, taken as linear in size."""
+    """Time a model at two sizes. Return a lower bound on the CPU seconds of fits at any sizes."""
     seconds = []
     for size in TIMED_SIZES:
         started = time.process_time()
         model.fit(features[:size], labels[:size], seed=0)
         seconds.append(time.process_time() - started)
     print(f"  {model.name}: {seconds[0]:.0f} and {seconds[1]:.0f} CPU s for {TIMED_SIZES} rows")
-    slope, intercept = np.polyfit(TIMED_SIZES, seconds, 1)
-    return lambda sizes: float(np.maximum(intercept + slope * sizes, 0).sum())
+    return lambda sizes: float(np.interp(sizes, [0, *TIMED_SIZES], [0, *seconds]).sum())
 
 
 def paper_seconds(labelled: Materials, target: str, n_pool: int) -> float:
-    """Estimate the CPU seconds of the preset's fits."""
+    """Estimate, from below, the CPU seconds of the preset's fits."""
     sample = labelled.take(np.arange(max(TIMED_SIZES)))
     features, labels = describe(sample).values.astype(np.float32), sample.table[target].to_numpy()
     os.environ["OMP_NUM_THREADS"] = "1"  # waiting threads would count as the peer's work
