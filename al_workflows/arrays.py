@@ -21,3 +21,11 @@ def column_to_matrix(column: pa.ChunkedArray) -> Floats:
     whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     matrix: Floats = whole.flatten().to_numpy().reshape(len(column), column.type.list_size)
     return matrix
+
+
+def row_hashes(matrix: Floats) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each row, equal for rows that are equal in single precision."""
+    multipliers = np.random.default_rng(0).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
+    bits = np.ascontiguousarray(matrix, np.float32).view(np.uint32)
+    hashes: NDArray[np.uint64] = np.einsum("ij,j->i", bits, multipliers, dtype=np.uint64)
+    return hashes

@@ -155,9 +155,11 @@ class Materials:
             reasons[failed] = reason
         return reasons
 
-    def contain_any(self, numbers: Ints) -> Mask:
-        """Mark the rows that hold any of these atomic numbers."""
-        return self._any("numbers", np.isin(self._flat("numbers")[0], numbers))
+    def mean_over_sites(self, by_number: Floats) -> Floats:
+        """Average, over each row's sites, a value given for each atomic number; 0 for a row with none."""
+        counts = self.site_counts()
+        values = by_number.take(self._flat("numbers")[0], mode="clip")
+        return np.bincount(np.repeat(np.arange(len(self)), counts), values, len(self)) / np.maximum(counts, 1)
 
     def compositions(self) -> list[str]:
         """Return each row's reduced formula with its elements in alphabetical order, such as ``O2Si``."""

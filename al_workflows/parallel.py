@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,9 +16,27 @@ def kernel(function: Function) -> Function:
 
     Kernels call only kernels of their own file, because numba's cache notices no change elsewhere.
     """
+    return _compile(function, fastmath=False)
+
+
+def vectorized_kernel(function: Function) -> Function:
+    """Compile a `kernel` whose sums may be reordered, so that they use vector instructions."""
+    return _compile(function, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: Function, fastmath: bool | set[str]) -> Function:
     from numba import njit
 
-    return cast("Function", njit(cache=True, nogil=True, error_model="numpy")(function))
+    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": fastmath}
+    return cast("Function", njit(**options)(function))
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Hold BLAS to one thread, since its rounding, and so a ranking, would depend on their number."""
+    from threadpoolctl import threadpool_limits
+
+    limits: AbstractContextManager[object] = threadpool_limits(1, user_api="blas")
+    return limits
 
 
 def usable_cores() -> int:

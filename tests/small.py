@@ -6,6 +6,7 @@ import al_workflows
 from al_workflows.models.catalog import RF, XGB_LIGHT
 from al_workflows.selection.growing import RandomSampling
 from al_workflows.selection.pruning import Pruning
+from al_workflows.selection.reduction import ErrorReduction, VarianceReduction
 from al_workflows.selection.uncertainty import BoostingUncertainty, ForestUncertainty, QueryByCommittee
 
 ROOT = Path(__file__).parents[1]
@@ -15,11 +16,14 @@ BATCHES = {"batch_fraction": 0.1, "growth": 0.5}
 
 PRUNE = Pruning(guide=BOOSTER, batch_fraction=0.1, stop_fraction=0.1)
 QBC = QueryByCommittee(committee=(FOREST, BOOSTER), **BATCHES)
+VARIANCE = VarianceReduction(guide=BOOSTER, **BATCHES)
+ERROR = ErrorReduction(guide=BOOSTER, **BATCHES)
 SELECTORS = [
     RandomSampling(),
     QBC,
     ForestUncertainty(guide=FOREST, **BATCHES),
     BoostingUncertainty(guide=BOOSTER, **BATCHES),
+    VARIANCE,
 ]
 STUDY = {"strategies": [PRUNE, QBC], "models": [BOOSTER], "fractions": [0.2, 0.5]}
 

@@ -51,7 +51,7 @@ def test_featurize_lists_what_it_left_out(alw, alloys):
 def test_prune_then_train_then_predict_in_a_new_process(alw, alloys, alloys_file):
     assert alw("prune", alloys_file, "--target", "e_form", "--keep", 0.5, "-o", "kept.parquet")[0] == 0
     assert pd.read_parquet("kept.parquet")["rank"].tolist() == list(range(1, 201))
-    assert alw("train", "kept.parquet", "--target", "e_form", "--model", "xgb-fast", "-o", "model")[0] == 0
+    assert alw("train", "kept.parquet", "--target", "e_form", "-o", "model")[0] == 0
     command = [
         sys.executable,
         "-m",
@@ -71,7 +71,7 @@ def test_prune_then_train_then_predict_in_a_new_process(alw, alloys, alloys_file
 
 
 def test_kept_rows_carry_their_own_structures(alloys):
-    kept = al_workflows.prune(alloys, target="e_form", strategy=PRUNE)
+    kept = al_workflows.prune(alloys, target="e_form", strategy=PRUNE, keep=0.2)
     original = alloys.set_index("material_id").loc[kept["material_id"]]
     assert kept["e_form"].tolist() == original["e_form"].tolist()
     assert load(kept).materials.structure_hashes == load(original).materials.structure_hashes
@@ -96,8 +96,8 @@ def test_select_passes_over_labelled_materials_and_reads_no_candidate_label(alw,
 def test_select_from_structures_with_no_ids(alloys):
     structures = list(load(alloys).materials.structures())
     known = pd.DataFrame({"structure": structures[:300], "y": alloys["e_form"][:300]})
-    chosen = al_workflows.select(known, candidates=structures[300:], target="y", n=100, strategy=QBC)
-    assert set(chosen["material_id"]) == {f"candidate-{position}" for position in range(100)}
+    chosen = al_workflows.select(known, candidates=structures[300:], target="y", n=90, strategy=QBC)
+    assert set(chosen["material_id"]) < {f"candidate-{position}" for position in range(100)}
 
 
 def test_a_model_needs_the_features_that_it_was_trained_on(alloys):

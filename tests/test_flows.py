@@ -14,7 +14,7 @@ from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, rankings, replay
 
 import al_workflows
 from al_workflows.commands.study_file import read_study
-from al_workflows.flows import FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker
+from al_workflows.flows import Batch, FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker
 from al_workflows.stores.workspace import embedded_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:cd is deprecated", "ignore:Some jobs are not connected")
@@ -32,8 +32,8 @@ def use_template(name, monkeypatch, replacements):
     ("maker", "inputs"),
     [
         (FeaturizeMaker(), ["alloys.parquet"]),
-        (PruneMaker(strategy=PRUNE), ["alloys.parquet", "e_form"]),
-        (SelectMaker(strategy=QBC, n=5), ["alloys.parquet", "demo", "e_form"]),
+        (PruneMaker(strategy=PRUNE, judge=BOOSTER), ["alloys.parquet", "e_form"]),
+        (SelectMaker(strategy=QBC, batch=Batch(n=5)), ["alloys.parquet", "demo", "e_form"]),
         (TrainMaker(model=BOOSTER), ["alloys.parquet", "e_form"]),
         (ReplayMaker(**STUDY), ["alloys.parquet", "e_form"]),
     ],

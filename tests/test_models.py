@@ -47,7 +47,7 @@ def test_xgb_is_a_boosted_forest_of_four_trees():
     assert booster.apply(X).reshape(len(X), -1).shape[1] == 12
 
 
-@pytest.mark.parametrize("model", [FOREST, BOOSTER, *OWN])
+@pytest.mark.parametrize("model", [FOREST, BOOSTER, "kernel", *OWN])
 def test_a_saved_model_predicts_the_same(model):
     spec = resolve_model(model)
     loaded = TrainedModel.from_bytes(model_file(spec))
@@ -95,8 +95,8 @@ def test_unusable_models_are_refused(make, message):
     [
         lambda content: b"id,e_form\n",
         lambda content: content[: len(content) // 2],
-        lambda content: tampered(content, nodes_=lambda nodes: nodes * 1000),
-        lambda content: tampered(content, values_=lambda values: values.astype(object)),
+        lambda content: tampered(content, **{"model.nodes": lambda nodes: nodes * 1000}),
+        lambda content: tampered(content, **{"model.values": lambda values: values.astype(object)}),
     ],
 )
 def test_a_damaged_or_pickled_model_file_is_refused(damage):
@@ -110,3 +110,33 @@ def test_a_newer_model_format_is_named():
     )
     with pytest.raises(InputError, match="format 9"):
         TrainedModel.from_bytes(newer)
+
+
+def smooth_data(size, seed):
+    rng = np.random.default_rng(seed)
+    features = rng.normal(size=(size, 10)).astype(np.float32)
+    noise = rng.normal(size=size) * np.where(features[:, 2] > 0, 0.3, 0.03)
+    return features, np.sin(features[:, 0] + features[:, 1]) + noise
+
+
+def test_local_experts_are_nearly_as_good_as_the_exact_kernel_model():
+    (features, labels), (unseen, truth) = smooth_data(1500, 0), smooth_data(2000, 1)
+    specs = resolve_model("kernel"), resolve_model("kernel").with_params({"max_rows": 500})
+    exact, local = (spec.fit(features, labels, seed=0) for spec in specs)
+    assert local.members_.shape == (8, 500)
+    assert np.std(local.predict(unseen) - truth) < 1.1 * np.std(exact.predict(unseen) - truth) < 0.35
+
+
+def test_intervals_cover_nine_in_ten_and_follow_the_noise():
+    (features, labels), (unseen, truth) = smooth_data(3000, 0), smooth_data(4000, 1)
+    header = ModelHeader(resolve_model("kernel"), "y", list("abcdefghij"), len(labels), 0)
+    _, low, high = TrainedModel.from_bytes(train_to_bytes(header, features, labels)).predict(unseen).T
+    assert 0.87 < np.mean((low <= truth) & (truth <= high)) < 0.93
+    assert np.mean((high - low)[unseen[:, 2] > 0]) > 1.5 * np.mean((high - low)[unseen[:, 2] < 0])
+
+
+def test_five_rows_give_a_prediction_and_no_interval():
+    header = ModelHeader(resolve_model("ensemble"), "y", list("abcdefghij"), 5, 0)
+    result = TrainedModel.from_bytes(train_to_bytes(header, X[:5], Y[:5])).predict(X[:5])
+    np.testing.assert_allclose(result[:, 0], Y[:5], atol=0.1)
+    assert np.isnan(result[:, 1:]).all()

@@ -6,7 +6,7 @@ from monty.json import MontyDecoder
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
-from small import BOOSTER, FOREST, PRUNE, SELECTORS
+from small import BOOSTER, ERROR, FOREST, PRUNE, SELECTORS
 
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
@@ -15,7 +15,9 @@ from al_workflows.selection.pruning import Pruning
 from al_workflows.selection.ranking import Pool, rank
 from al_workflows.selection.uncertainty import ForestUncertainty, QueryByCommittee
 
-every_strategy = pytest.mark.parametrize("strategy", [PRUNE, *SELECTORS], ids=lambda strategy: strategy.name)
+every_strategy = pytest.mark.parametrize(
+    "strategy", [PRUNE, ERROR, *SELECTORS], ids=lambda strategy: strategy.name
+)
 every_selector = pytest.mark.parametrize("strategy", SELECTORS, ids=lambda strategy: strategy.name)
 
 
@@ -106,7 +108,7 @@ def test_qbc_takes_the_largest_disagreement():
 def test_forest_uncertainty_is_the_ninety_percent_width():
     pool, candidates = make_pool(), make_pool(seed=1).features
     strategy = ForestUncertainty(guide=FOREST.with_params({"random_state": 3}))
-    trees = RandomForestRegressor(5, max_features=0.1, random_state=3).fit(*pool).estimators_
+    trees = RandomForestRegressor(5, max_features=0.1, random_state=3).fit(*pool[:2]).estimators_
     votes = [tree.predict(candidates) for tree in trees]
     widths = np.percentile(votes, 95, axis=0) - np.percentile(votes, 5, axis=0)
     batch = strategy.select(pool, candidates, n=9, rng=np.random.default_rng(0))
@@ -117,7 +119,7 @@ def test_forest_uncertainty_is_the_ninety_percent_width():
 @pytest.mark.parametrize("k", [2, 20])
 def test_ibug_equals_brute_force(k):
     pool, candidates = make_pool(2500), make_pool(40, seed=1).features
-    booster = BOOSTER.fit(*pool, seed=0)
+    booster = BOOSTER.fit(*pool[:2], seed=0)
     known = booster.apply(pool.features)
     expected = []
     for leaves in booster.apply(candidates):

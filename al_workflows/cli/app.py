@@ -110,10 +110,15 @@ def featurize(data: Data, output: TableOutput, workspace: Workspace = None, as_j
 @app.command()
 def prune(
     data: Data,
-    target: Target,
+    target: Annotated[str, Option(help="The column to learn, or several, such as e_form,band_gap.")],
     output: TableOutput,
-    keep: Annotated[float, Option(help="The share of the usable materials to keep.")] = 0.2,
-    strategy: Annotated[str, Option(help="prune, qbc, rf-uncertainty, xgb-uncertainty or random.")] = "prune",
+    keep: Annotated[
+        float | None,
+        Option(help="The share to keep. By default, the least that stays within 10 % of the RMSE."),
+    ] = None,
+    strategy: Annotated[
+        str, Option(help="error-reduction, prune, or any strategy of select.")
+    ] = "error-reduction",
     seed: Seed = 0,
     max_e_form: MaxEForm = 5.0,
     workspace: Workspace = None,
@@ -136,12 +141,25 @@ def prune(
 
 @app.command()
 def select(
-    data: Data,
     candidates: Annotated[str, Option(help="The structures to choose from.")],
-    target: Target,
     output: TableOutput,
-    n: Annotated[int, Option("-n", help="How many to choose.")] = 200,
-    strategy: Annotated[str, Option(help="qbc, rf-uncertainty, xgb-uncertainty or random.")] = "qbc",
+    data: Annotated[
+        str | None, Argument(metavar="[DATA]", help="What is labelled already, if anything.")
+    ] = None,
+    target: Annotated[str | None, Option(help="The column of DATA to learn, or several.")] = None,
+    n: Annotated[
+        int | None, Option("-n", help="How many to choose: 200, or what the budget pays for.")
+    ] = None,
+    budget: Annotated[float | None, Option(help="The most that the batch may cost.")] = None,
+    cost: Annotated[
+        str | None, Option(help="The candidates' column of costs; by default, sites cubed.")
+    ] = None,
+    keep_implausible: Annotated[
+        bool, Option("--keep-implausible", help="Allow nearly empty and far too small cells.")
+    ] = False,
+    strategy: Annotated[
+        str, Option(help="variance-reduction, qbc, rf-uncertainty, xgb-uncertainty or random.")
+    ] = "variance-reduction",
     seed: Seed = 0,
     max_e_form: MaxEForm = 5.0,
     workspace: Workspace = None,
@@ -154,6 +172,9 @@ def select(
             candidates=candidates,
             target=target,
             n=n,
+            budget=budget,
+            cost=cost,
+            keep_implausible=keep_implausible,
             strategy=strategy,
             seed=seed,
             max_e_form=max_e_form,
@@ -168,7 +189,7 @@ def train(
     data: Data,
     target: Target,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    model: Annotated[str, Option(help="xgb, xgb-fast or rf.")] = "xgb",
+    model: Annotated[str, Option(help="ensemble, xgb, xgb-fast or rf.")] = "ensemble",
     seed: Seed = 0,
     max_e_form: MaxEForm = 5.0,
     workspace: Workspace = None,
@@ -200,7 +221,7 @@ def predict(
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
-    """Predict with a saved model."""
+    """Predict with a saved model, with 90 % intervals."""
     with console.progress():
         frame = al_workflows.predict(model, data, output=output, workspace=workspace)
     console.print_written(frame, output, as_json=as_json)

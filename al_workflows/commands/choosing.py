@@ -1,16 +1,22 @@
 """``alw prune`` and ``alw select``."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+import pyarrow as pa
 
 from al_workflows.commands.delivery import deliver
 from al_workflows.commands.staging import stage
+from al_workflows.errors import InputError
+from al_workflows.evaluation.labels import read_targets
 from al_workflows.evaluation.splits import MAX_E_FORM
-from al_workflows.flows.choosing import PruneMaker, SelectMaker
 from al_workflows.flows.jobs import run_here
+from al_workflows.flows.pruning import PruneMaker
+from al_workflows.flows.selecting import Batch, SelectMaker
 from al_workflows.materials import dropped_table
 from al_workflows.selection.ranking import Strategy
 from al_workflows.sources.export import check_output
@@ -21,13 +27,15 @@ from al_workflows.stores.workspace import open_archive
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
+logger = logging.getLogger(__name__)
+
 
 def prune(
     data: Data,
     *,
-    target: str,
-    keep: float = 0.2,
-    strategy: str | Strategy = "prune",
+    target: str | Sequence[str],
+    keep: float | None = None,
+    strategy: str | Strategy = "error-reduction",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
     output: str | Path | None = None,
@@ -41,9 +49,10 @@ def prune(
     data
         A Parquet file, a named release or a data frame.
     target
-        The column to learn.
+        The column to learn, or several that one subset must serve.
     keep
-        The share of the usable materials to return.
+        The share of the usable materials to return. By default a tenth is held out, and the result is the
+        smallest subset of the rest with which ``xgb-fast`` stays within 10 % of its full RMSE.
     strategy
         A name, which gets the ``fast`` preset's settings, or a `Strategy`.
     seed
@@ -57,25 +66,42 @@ def prune(
     -------
     pandas.DataFrame
         ``material_id``, ``rank`` (1 is the most valuable), and each material's own columns, so that the
-        frame is ``data`` for any other command. ``attrs["dropped"]`` gives the unusable materials.
+        frame is ``data`` for any other command. ``attrs["dropped"]`` gives the materials that are unusable
+        or whose labels are suspect.
     """
     check_output(output, inputs=[data])
     maker = PruneMaker(strategy=strategy, keep=keep, max_e_form=max_e_form, seed=seed)
+    target = _joined(target)
     source = load(data, target=target)
     with open_archive(workspace) as archive:
         (dataset,), features = stage(archive, source, featurizer=featurizer)
         result = run_here(replace(maker, featurizer=features).make(dataset, target), archive)
-        kept = ranked_materials(archive, result["ranking"], dataset.key)
-        return deliver(kept, archive.blobs.get_table(result["split"].dropped), output)
+        kept, split, ranking = result["kept"], result["split"], result["ranking"]
+        frame = ranked_materials(archive, ranking, dataset.key, head=kept.n)
+        suspects = archive.blobs.get_table(ranking.suspects)["material_id"].to_pandas()
+        suspects = suspects[~suspects.isin(frame["material_id"])]
+        dropped = [
+            archive.blobs.get_table(split.dropped),
+            dropped_table(suspects, ["its label is suspect"] * len(suspects)),
+        ]
+    for name, rmse, full in zip(split.targets, kept.rmses, kept.full_rmses, strict=False):
+        logger.warning(
+            "%s: xgb-fast has an RMSE of %.3g with these %s materials and %.3g with all %s, on %s held out",
+            *(name, rmse, f"{kept.n:,}", full, f"{split.n_pool:,}", f"{split.n_id_test:,}"),
+        )
+    return deliver(frame, pa.concat_tables(dropped), output)
 
 
 def select(
-    data: Data,
+    data: "Data | None" = None,
     *,
     candidates: Data,
-    target: str,
-    n: int = 200,
-    strategy: str | Strategy = "qbc",
+    target: str | Sequence[str] | None = None,
+    n: int | None = None,
+    budget: float | None = None,
+    cost: str | None = None,
+    keep_implausible: bool = False,
+    strategy: str | Strategy = "variance-reduction",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
     output: str | Path | None = None,
@@ -87,15 +113,21 @@ def select(
     Parameters
     ----------
     data
-        The materials that are labelled already.
+        The materials that are labelled already, if there are any.
     candidates
-        Structures to choose from. Those whose id has a label in ``data`` are passed over.
+        Structures to choose from. Labelled materials and their copies are passed over.
     target
-        The column of ``data`` to learn.
+        The column of ``data`` to learn, or several.
     n
-        How many to choose.
+        How many to choose: 200 by default, or as many as the budget pays for.
+    budget
+        The most that the batch may cost. Candidates are then valued per unit of cost.
+    cost
+        The column of ``candidates`` that holds each one's cost; by default, its number of sites cubed.
+    keep_implausible
+        Let nearly empty and far too small cells be chosen.
     strategy
-        A name, which gets the ``paper`` preset's models, or a `Selector`.
+        A name, which gets the ``paper`` preset's settings, or a `Selector`.
     seed, max_e_form, output, featurizer, workspace
         As for `prune`.
 
@@ -105,15 +137,35 @@ def select(
         The columns that `prune` returns.
     """
     check_output(output, inputs=[data, candidates])
-    maker = SelectMaker(strategy=strategy, n=n, max_e_form=max_e_form, seed=seed)
-    sources = load(data, target=target), load(candidates, id_prefix="candidate-")
+    maker = SelectMaker(
+        strategy=strategy, batch=Batch(n, budget, cost, keep_implausible), max_e_form=max_e_form, seed=seed
+    )
+    target = None if target is None else _joined(target)
+    sources = [load(candidates, id_prefix="candidate-")]
+    if data is not None:
+        if target is None:
+            raise InputError("name the column to learn with --target, such as e_form or band_gap")
+        known = load(data, target=target)
+        if (read_targets(known.materials.table, target).reasons == "").any():
+            sources.append(known)
+        else:
+            logger.warning("%s has no usable %s label, so nothing is learned from it", known.name, target)
+
     with open_archive(workspace) as archive:
-        (known, offered), features = stage(archive, *sources, featurizer=featurizer)
-        result = run_here(replace(maker, featurizer=features).make(known, offered, target), archive)
+        (offered, *labelled), features = stage(archive, *sources, featurizer=featurizer)
+        flow = replace(maker, featurizer=features).make(labelled[0] if labelled else None, offered, target)
+        result = run_here(flow, archive)
         chosen = ranked_materials(archive, result["selection"], offered.key)
         ids, reasons = [], []
         for part, role in (("split", "not learned from"), ("selection", "not a candidate")):
-            dropped = archive.blobs.get_table(result[part].dropped).to_pydict()
-            ids += dropped["material_id"]
-            reasons += [f"{role}, as {reason}" for reason in dropped["reason"]]
-        return deliver(chosen, dropped_table(ids, reasons), output)
+            if result[part] is not None:
+                dropped = archive.blobs.get_table(result[part].dropped).to_pydict()
+                ids += dropped["material_id"]
+                reasons += [f"{role}, as {reason}" for reason in dropped["reason"]]
+    if result["selection"].cost is not None:
+        logger.warning("The batch costs %.6g (%s)", result["selection"].cost, cost or "sites cubed")
+    return deliver(chosen, dropped_table(ids, reasons), output)
+
+
+def _joined(target: str | Sequence[str]) -> str:
+    return target if isinstance(target, str) else ",".join(target)

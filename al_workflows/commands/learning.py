@@ -30,7 +30,7 @@ def train(
     data: Data,
     *,
     target: str,
-    model: ModelLike = "xgb",
+    model: ModelLike = "ensemble",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
     output: str | Path | None = None,
@@ -84,7 +84,8 @@ def predict(
     Returns
     -------
     pandas.DataFrame
-        ``material_id`` and the target, with the rows and index that `featurize` gives.
+        ``material_id``, the target, and the ends of its 90 % interval as ``TARGET_low`` and ``TARGET_high``.
+        The rows and index are those that `featurize` gives.
     """
     check_output(output, inputs=[model, data])
     if not isinstance(model, TrainedModel):
@@ -98,8 +99,7 @@ def predict(
             "pass the same featurizer to al_workflows.predict"
         )
     good = np.flatnonzero(reasons == "")
-    predictions = (
-        np.ravel(model.estimator.predict(values.astype(np.float32)[good])) if len(good) else np.empty(0)
-    )
-    frame = pd.DataFrame({"material_id": materials.ids[good], model.header.target: predictions}, good)
+    columns = [model.header.target + end for end in ("", "_low", "_high")]
+    frame = pd.DataFrame(model.predict(values.astype(np.float32)[good]), good, columns)
+    frame.insert(0, "material_id", materials.ids[good])
     return deliver(frame, dropped_table(materials.ids, reasons), output)

@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 
 from al_workflows.arrays import Floats, Ints
 
+TOLERANCE = 0.1  # the relative rise in RMSE that the paper counts as no loss
 _RESAMPLES = 1000
 
 
@@ -67,7 +68,7 @@ def informative_fraction(
     groups
         (test rows,) numbers from 0; a group's rows are resampled together.
     tolerance
-        The relative rise in RMSE that counts as no loss; the paper's is 0.1.
+        The relative rise in RMSE that counts as no loss.
     seed
         Seeds the resampling.
     """

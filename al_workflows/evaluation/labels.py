@@ -1,5 +1,7 @@
 """Labels: how a column is found and read, and which of its values a model may learn from."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,13 +14,42 @@ _NOT_LABELS = ("material_id", "formula")
 _MISSING = ("", "na", "n/a", "nan", "none", "null")
 
 
-def find_target(columns: pa.Table, target: str) -> str:
-    """Return the name of the column that ``target`` means, in any letter case."""
+class Targets(NamedTuple):
+    """The labels that a command learns from."""
+
+    names: list[str]
+    labels: Floats
+    """(materials,), or (materials, targets) for several."""
+    reasons: NDArray[np.object_]
+    """Why each material's labels are unusable; empty where all are usable."""
+
+
+def read_targets(columns: pa.Table, target: str) -> Targets:
+    """Read the column that ``target`` names, or several that it joins with commas."""
+    wanted = [target] if target in columns.column_names else target.split(",")
+    names = list(dict.fromkeys(find_column(columns, name) for name in wanted))
+    labels = [read_labels(columns, name) for name in names]
+    reasons = np.full(len(columns), "", dtype=object)
+    for name, values in zip(names, labels, strict=True):
+        reasons = np.where(reasons == "", label_defects(name, values), reasons)
+    return Targets(names, labels[0] if len(names) == 1 else np.column_stack(labels), reasons)
+
+
+def single_target(columns: pa.Table, target: str) -> str:
+    """Return the name of the one column that ``target`` means."""
+    first, *others = read_targets(columns, target).names
+    if others:
+        raise InputError(f"only prune and select take several targets; name one of {target}")
+    return first
+
+
+def find_column(columns: pa.Table, wanted: str, *, kind: str = "target") -> str:
+    """Return the name of the column that ``wanted`` means, in any letter case."""
     names = [name for name in columns.column_names if name not in _NOT_LABELS]
-    matches = [name for name in names if name.casefold() == target.casefold()]
-    if target not in names and len(matches) != 1:
-        raise unknown("target", target, (name for name in names if _can_hold_labels(columns[name].type)))
-    return target if target in names else matches[0]
+    matches = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+    if wanted not in names and len(matches) != 1:
+        raise unknown(kind, wanted, (name for name in names if _can_hold_labels(columns[name].type)))
+    return wanted if wanted in names else matches[0]
 
 
 def read_labels(columns: pa.Table, name: str) -> Floats:

@@ -15,7 +15,6 @@ from al_workflows.errors import InputError, unknown
 
 Grouping = Literal["random", "composition", "chemsys"]
 MAX_E_FORM = 5.0  # eV/atom, the paper's filter
-NEAR_EMPTY_VOLUME = 100.0  # Å³ per site
 
 
 class Partition(NamedTuple):

@@ -72,4 +72,9 @@ def element_data() -> ElementData:
 
 def has_imputed_data(materials: Materials) -> Mask:
     """Mark the materials with an element whose data has a filled hole."""
-    return materials.contain_any(np.flatnonzero(element_data().imputed))
+    return materials.mean_over_sites(element_data().imputed.astype(float)) > 0
+
+
+def elemental_volumes(materials: Materials) -> Floats:
+    """Return each material's volume per site, in Å³, if its atoms kept that of their elements' crystals."""
+    return materials.mean_over_sites(element_data().properties[:, PROPERTIES.index("GSvolume_pa")])

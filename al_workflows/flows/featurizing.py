@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jobflow import Flow, Job, Maker, Response
 
-from al_workflows.evaluation.labels import find_target, label_defects, read_labels
+from al_workflows.evaluation.labels import read_targets
 from al_workflows.features import descriptors
 from al_workflows.flows.inputs import Key, MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive
@@ -45,9 +45,7 @@ def plan_features(dataset: str, target: str | None, method: str | None) -> Respo
     doc = archive.get(DatasetDoc, dataset)
     wanted = FeatureCache(archive, method).lacks(archive.blobs.get_table(doc.facts)["structure_hash"])
     if target is not None:
-        columns = archive.blobs.get_table(doc.columns)
-        target = find_target(columns, target)
-        wanted &= label_defects(target, read_labels(columns, target)) == ""
+        wanted &= read_targets(archive.blobs.get_table(doc.columns), target).reasons == ""
     jobs = [
         archive_job(
             "featurize part",

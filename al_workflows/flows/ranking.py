@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,16 +46,12 @@ def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float) -> Rank
         return done
 
     ranking = rank(strategy, as_pool(table), seed=seed, head=head_size(fraction, len(table)), memo=memo)
-    ranks = store_ranks(archive, ranking, table["material_id"])
-    return archive.put(
-        RankingDoc(
-            key=key, strategy=asdict(strategy), seed=seed, n_ranked=len(ranking.positions), ranks=ranks
-        )
-    )
+    stored = store_ranking(archive, ranking, table["material_id"])
+    return archive.put(RankingDoc(key=key, strategy=asdict(strategy), seed=seed, **stored))
 
 
-def store_ranks(archive: Archive, ranking: Ranking, ids: pa.ChunkedArray) -> str:
-    """Store a rank for each material, and return the blob's key."""
+def store_ranking(archive: Archive, ranking: Ranking, ids: pa.ChunkedArray) -> dict[str, Any]:
+    """Store a rank for each material, and return the fields of a `RankingDoc` that lead to them."""
     columns = {
         "material_id": ids.take(ranking.positions),
         "rank": np.arange(1, len(ranking.positions) + 1),
@@ -62,16 +59,27 @@ def store_ranks(archive: Archive, ranking: Ranking, ids: pa.ChunkedArray) -> str
         "score": ranking.scores,
         "round": ranking.rounds,
     }
-    return archive.blobs.put_table(pa.table(columns))
+    return {
+        "n_ranked": len(ranking.positions),
+        "ranks": archive.blobs.put_table(pa.table(columns)),
+        "suspects": archive.blobs.put_table(pa.table({"material_id": ids.take(ranking.suspects)})),
+    }
 
 
 def _stored_round(archive: Archive, key: str, compute: Callable[[], Round]) -> Round:
     def compute_doc() -> RoundDoc:
-        positions, scores, threshold = compute()
+        positions, scores, threshold, suspects = compute()
         placed = archive.blobs.put_table(pa.table({"position": positions, "score": scores}))
-        return RoundDoc(key=key, placed=placed, threshold=None if math.isnan(threshold) else threshold)
+        return RoundDoc(
+            key=key,
+            placed=placed,
+            threshold=None if math.isnan(threshold) else threshold,
+            suspects=suspects.tolist(),
+        )
 
     doc = archive.once(RoundDoc, key, compute_doc)
     table = archive.blobs.get_table(doc.placed)
     threshold = math.nan if doc.threshold is None else doc.threshold
-    return Round(table["position"].to_numpy(), table["score"].to_numpy(), threshold)
+    return Round(
+        table["position"].to_numpy(), table["score"].to_numpy(), threshold, np.array(doc.suspects, np.int64)
+    )

@@ -11,8 +11,8 @@ import numpy as np
 from jobflow import Flow, Job, Maker
 
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.curves import informative_fraction
-from al_workflows.evaluation.labels import find_target
+from al_workflows.evaluation.curves import TOLERANCE, informative_fraction
+from al_workflows.evaluation.labels import single_target
 from al_workflows.evaluation.splits import Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import IdsInput, MaterialsInput, read_ids, stored
@@ -48,7 +48,7 @@ class ReplayMaker(Maker):
     models: Sequence[ModelLike] = ()
     fractions: Sequence[float] = ()
     split: Split = field(default_factory=Split)
-    tolerance: float = 0.1
+    tolerance: float = TOLERANCE
     """The relative rise in ID RMSE that counts as no loss."""
     seed: int = 0
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
@@ -164,7 +164,7 @@ def open_run(
     """Record a run as begun. A finished run of other inputs or settings keeps its name."""
     archive = current_archive()
     data = archive.get(DatasetDoc, dataset)
-    target = find_target(archive.blobs.get_table(data.columns), target)
+    target = single_target(archive.blobs.get_table(data.columns), target)
     study = make_key("study", dataset, target, old_ids, settings)
     name = name or re.sub(r"[^\w.+]+", "-", f"{Path(data.name).stem[:40]}-{target[:40]}-{study[:6]}").lstrip(
         "-.+"

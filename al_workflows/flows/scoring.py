@@ -17,22 +17,25 @@ from al_workflows.stores.documents import Errors, RankingDoc, ScoreDoc, SplitDoc
 logger = logging.getLogger(__name__)
 
 
-def score_head(split: str, ranking: str, fraction: float, model: ModelSpec, seed: int) -> ScoreDoc:
+def score_head(
+    split: str, ranking: str, fraction: float, model: ModelSpec, seed: int, column: int = 0
+) -> ScoreDoc:
     """Fit a model on the head of a ranking, and measure it on everything else.
 
-    The key names the subset and not the ranking, so strategies share the fit on the whole pool.
+    ``column`` picks among several targets. The key names the subset and not the ranking,
+    so strategies share the fit on the whole pool.
     """
     archive = current_archive()
     data, order = archive.get(SplitDoc, split), archive.get(RankingDoc, ranking)
     positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
     chosen = np.zeros(data.n_pool, bool)
     chosen[positions[: head_size(fraction, data.n_pool)]] = True
-    key = make_key("score 1", split, sha256(chosen.tobytes()).hexdigest(), model, seed)
+    key = make_key("score 1", split, sha256(chosen.tobytes()).hexdigest(), model, seed, column)
     if found := archive.find(ScoreDoc, key):
         return found
 
     logger.info("Scoring %s on the first %g %% by %s", model.name, 100 * fraction, order.strategy["name"])
-    pool = as_pool(archive.blobs.get_table(data.pool))
+    pool = as_pool(archive.blobs.get_table(data.pool), column)
     fitted = model.fit(pool.features[chosen], pool.labels[chosen], seed=seed)
 
     def predict(features: Floats) -> Floats:
@@ -43,10 +46,10 @@ def score_head(split: str, ranking: str, fraction: float, model: ModelSpec, seed
         )
 
     id_test, ood_table = (
-        as_pool(archive.blobs.get_table(data.id_test)),
+        as_pool(archive.blobs.get_table(data.id_test), column),
         archive.blobs.get_table(data.ood_test),
     )
-    ood_test, dense = as_pool(ood_table), ~ood_table["near_empty"].to_numpy()
+    ood_test, dense = as_pool(ood_table, column), ~ood_table["near_empty"].to_numpy()
     on_id, on_ood = predict(id_test.features), predict(ood_test.features)
     errors = {
         "id": measure(on_id, id_test.labels),

@@ -9,20 +9,21 @@ from jobflow import Job
 
 from al_workflows.arrays import Ints, column_to_matrix, matrix_to_column
 from al_workflows.errors import InputError
-from al_workflows.evaluation.labels import find_target, label_defects, read_labels
-from al_workflows.evaluation.splits import NEAR_EMPTY_VOLUME, Split
+from al_workflows.evaluation.labels import read_labels, read_targets
+from al_workflows.evaluation.splits import Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import Key
 from al_workflows.flows.jobs import archive_job, current_archive
 from al_workflows.materials import dropped_table
 from al_workflows.selection.ranking import Pool
+from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
 from al_workflows.sources.ids import match_old_ids
-from al_workflows.stores.archive import Archive, make_key
+from al_workflows.stores.archive import make_key
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, IdsDoc, ReasonCount, SplitDoc
 from al_workflows.stores.feature_cache import FeatureCache
 
 MIN_TO_FIT = 5
-MIN_TO_REPLAY = 100
+MIN_TO_HOLD_OUT = 100
 MIN_TO_TEST = 5
 logger = logging.getLogger(__name__)
 
@@ -35,9 +36,11 @@ def split_jobs(
     *,
     old_ids: Key | None = None,
     seed: int = 0,
+    minimum: int = MIN_TO_FIT,
 ) -> tuple[Job, Job]:
     """Return the job that featurizes the labelled rows, and the job that then makes a `SplitDoc`."""
     features = featurizer.job_for(dataset, target)
+    minimum = MIN_TO_HOLD_OUT if split.test_fraction else minimum
     return features, archive_job(
         "split",
         split_dataset,
@@ -46,41 +49,33 @@ def split_jobs(
         split=split,
         old_ids=old_ids,
         seed=seed,
+        minimum=minimum,
     )
 
 
-def as_pool(part: pa.Table) -> Pool:
-    """Return the features and labels of one part of a split."""
-    return Pool(column_to_matrix(part["features"]), part["label"].to_numpy())
+def as_pool(part: pa.Table, column: int | None = None) -> Pool:
+    """Return the features and labels of one part of a split: of all its targets, or of one."""
+    labels = column_to_matrix(part["labels"])
+    if column is not None or labels.shape[1] == 1:
+        labels = labels[:, column or 0]
+    return Pool(column_to_matrix(part["features"]), labels)
 
 
 def split_dataset(
-    features: FeatureSet, target: str, split: Split, old_ids: str | None, seed: int
+    features: FeatureSet, target: str, split: Split, old_ids: str | None, seed: int, minimum: int
 ) -> SplitDoc:
     """Divide a data set's usable materials into the pool, the ID test set and the OOD test set."""
     archive = current_archive()
-    key = make_key("split 1", features.dataset, features.method, target, split, old_ids, seed)
-    return archive.once(SplitDoc, key, lambda: _split(archive, key, features, target, split, old_ids, seed))
+    key = make_key("split 1", features.dataset, features.method, target, split, old_ids, seed, minimum)
+    if found := archive.find(SplitDoc, key):
+        return found
 
-
-def _split(
-    archive: Archive,
-    key: str,
-    features: FeatureSet,
-    target: str,
-    split: Split,
-    old_ids: str | None,
-    seed: int,
-) -> SplitDoc:
     logger.info("Joining features to labels")
     dataset = archive.get(DatasetDoc, features.dataset)
     columns, facts = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(dataset.facts)
     ids, compositions = columns["material_id"].to_numpy(), facts["composition"].to_numpy()
-    target = find_target(columns, target)
-    labels = read_labels(columns, target)
-    reasons = label_defects(target, labels)
+    names, labels, reasons = read_targets(columns, target)
     labelled = np.flatnonzero(reasons == "")
-    minimum = MIN_TO_REPLAY if split.test_fraction else MIN_TO_FIT
     _require(len(labelled), minimum, f"materials of {dataset.name} have a usable {target} label")
 
     cache = FeatureCache(archive, features.method)
@@ -100,17 +95,18 @@ def _split(
 
     def store(rows: Ints, **more: object) -> str:
         matrix = matrix_to_column(described.values[np.searchsorted(labelled, rows)])
-        own = {"material_id": columns["material_id"].take(rows), "label": labels[rows], "features": matrix}
+        targets = matrix_to_column(labels.reshape(len(ids), -1)[rows])
+        own = {"material_id": columns["material_id"].take(rows), "labels": targets, "features": matrix}
         return archive.blobs.put_table(pa.table(own | more))
 
     near_empty = facts["volume_per_site"].to_numpy()[ood_test] > NEAR_EMPTY_VOLUME
     groups = np.unique(split.groups(ids[id_test], compositions[id_test]), return_inverse=True)[1]
     dropped = dropped_table([*ids, *gone], [*reasons, *["it is not in the new release"] * len(gone)])
     counts = Counter(dropped["reason"].to_pylist()).most_common()
-    return SplitDoc(
+    doc = SplitDoc(
         key=key,
         dataset=dataset.key,
-        target=target,
+        targets=names,
         feature_labels=list(described.labels),
         pool=store(pool),
         id_test=store(id_test, group=groups),
@@ -123,8 +119,12 @@ def _split(
         n_imputed=int(facts["imputed"].to_numpy()[reasons == ""].sum()),
         dropped_counts=[ReasonCount(reason=reason, count=count) for reason, count in counts],
     )
+    return archive.put(doc)
 
 
 def _require(count: int, minimum: int, what: str) -> None:
     if count < minimum:
-        raise InputError(f"too few labelled rows: only {count} {what}, and at least {minimum} are needed")
+        purpose = " to hold some out as a test set" if minimum == MIN_TO_HOLD_OUT else ""
+        raise InputError(
+            f"too few labelled rows: only {count} {what}, and at least {minimum} are needed{purpose}"
+        )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from jobflow import Flow, Maker
 
+from al_workflows.errors import InputError
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
@@ -24,7 +25,7 @@ class TrainMaker(Maker):
     """Fit a model on all usable materials. The output has a ``model`` and a ``split``."""
 
     name: str = "train"
-    model: ModelLike = "xgb"
+    model: ModelLike = "ensemble"
     max_e_form: float | None = MAX_E_FORM
     seed: int = 0
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
@@ -51,7 +52,10 @@ def train_model(split: str, model: ModelSpec, seed: int) -> ModelDoc:
     if found := archive.find(ModelDoc, key):
         return found
     data = archive.get(SplitDoc, split)
+    if len(data.targets) > 1:
+        raise InputError(f"a model learns one target; name one of {', '.join(data.targets)}")
     logger.info("Training %s on %s materials", model.name, f"{data.n_pool:,}")
-    header = ModelHeader(model, data.target, data.feature_labels, data.n_pool, seed)
-    content = train_to_bytes(header, *as_pool(archive.blobs.get_table(data.pool)))
+    header = ModelHeader(model, data.targets[0], data.feature_labels, data.n_pool, seed)
+    features, labels, _ = as_pool(archive.blobs.get_table(data.pool))
+    content = train_to_bytes(header, features, labels)
     return archive.put(ModelDoc(key=key, file=archive.blobs.put(content)))

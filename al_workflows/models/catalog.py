@@ -22,6 +22,8 @@ _ONE_TREE_A_ROUND = {**_PAPER_XGB, "num_parallel_tree": 1}
 RF = ModelSpec("rf", FOREST, {"n_estimators": 100, "max_features": 0.3})
 XGB = ModelSpec("xgb", BOOSTING, _PAPER_XGB)
 XGB_FAST = ModelSpec("xgb-fast", BOOSTING, {**_ONE_TREE_A_ROUND, "max_bin": 64})
+KERNEL = ModelSpec("kernel", "al_workflows.models.kernel_ridge:KernelRidge")
+ENSEMBLE = ModelSpec("ensemble", "al_workflows.models.ensemble:Ensemble")
 # The booster behind the paper's IBUG runs: no L1 and no subsampling.
 XGB_PLAIN = ModelSpec(
     "xgb-plain",
@@ -33,8 +35,17 @@ RF_LIGHT = ModelSpec("rf-light", FOREST, {"n_estimators": 32, "max_features": 0.
 XGB_LIGHT = ModelSpec(
     "xgb-light", BOOSTING, {**_ONE_TREE_A_ROUND, "n_estimators": 300, "learning_rate": 0.15, "max_bin": 32}
 )
+XGB_TINY = ModelSpec(
+    "xgb-tiny", BOOSTING, {**XGB_LIGHT.params, "n_estimators": 120, "learning_rate": 0.2, "max_depth": 5}
+)
+EXTRA_TREES = ModelSpec(
+    "extra-trees", FOREST, {"n_estimators": 24, "max_features": 0.2, "random_splits": True}
+)
 
-MODELS = {spec.name: spec for spec in (RF, XGB, XGB_FAST, RF_LIGHT, XGB_LIGHT, XGB_PLAIN)}
+MODELS = {
+    spec.name: spec
+    for spec in (RF, XGB, XGB_FAST, RF_LIGHT, XGB_LIGHT, XGB_TINY, XGB_PLAIN, EXTRA_TREES, KERNEL, ENSEMBLE)
+}
 
 ModelLike = str | ModelSpec | Regressor
 

@@ -1,10 +1,10 @@
 """scikit-learn's random forest, kept as plain arrays."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from al_workflows.arrays import Floats, Ints
@@ -27,6 +27,7 @@ class Forest(RegressorMixin, BaseEstimator):
     """A random forest that saves without a pickle and predicts the same on any number of threads.
 
     The parameters are those of `sklearn.ensemble.RandomForestRegressor`, which grows the trees.
+    With ``random_splits``, `sklearn.ensemble.ExtraTreesRegressor` does.
 
     Attributes
     ----------
@@ -45,6 +46,7 @@ class Forest(RegressorMixin, BaseEstimator):
         max_features: float = 0.3,
         max_depth: int | None = None,
         min_samples_leaf: int = 1,
+        random_splits: bool = False,
         n_jobs: int | None = None,
         random_state: int | None = None,
     ) -> None:
@@ -52,13 +54,16 @@ class Forest(RegressorMixin, BaseEstimator):
         self.max_features = max_features
         self.max_depth = max_depth
         self.min_samples_leaf = min_samples_leaf
+        self.random_splits = random_splits
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Floats, y: Floats) -> Self:
         # The splitter reads one feature at a time, so columns should be contiguous.
         X, y = validate_data(self, X, y, dtype=np.float32, order="F", y_numeric=True)
-        trees = [tree.tree_ for tree in RandomForestRegressor(**self.get_params()).fit(X, y).estimators_]
+        params = self.get_params()
+        grower = ExtraTreesRegressor if params.pop("random_splits") else RandomForestRegressor
+        trees = [tree.tree_ for tree in grower(**params).fit(X, y).estimators_]
         self.roots_ = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         self.nodes_ = np.concatenate(
             [np.stack([t.feature, t.children_left, t.children_right], axis=1, dtype=np.int32) for t in trees]
@@ -82,8 +87,20 @@ class Forest(RegressorMixin, BaseEstimator):
 
         return np.ascontiguousarray(np.concatenate(thread_map(descend, slices(len(X), 2048))))
 
-    def is_well_formed(self) -> bool:
-        """Say whether every path ends at a leaf inside the arrays, as it must for a loaded forest."""
+    def to_arrays(self) -> dict[str, Any]:
+        """Return the fitted state."""
+        return {"roots": self.roots_, "nodes": self.nodes_, "values": self.values_}
+
+    def restore(self, arrays: dict[str, Any], n_features: int) -> Self:
+        """Take on the state that `to_arrays` returned."""
+        self.roots_, self.nodes_, self.values_ = arrays["roots"], arrays["nodes"], arrays["values"]
+        self.n_features_in_ = n_features
+        if not self._is_well_formed():
+            raise ValueError("a tree points outside itself")
+        return self
+
+    def _is_well_formed(self) -> bool:
+        """Say whether every path ends at a leaf inside the arrays."""
         if self.nodes_.shape != (len(self.values_), 3) or self.roots_[:1].tolist() != [0]:
             return False
         sizes = np.diff(self.roots_, append=len(self.nodes_))

@@ -10,11 +10,11 @@ import numpy as np
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError
-from al_workflows.models.catalog import BOOSTING, FOREST
+from al_workflows.models.intervals import DIFFICULTY, Intervals, calibrate
 from al_workflows.models.spec import ModelSpec, Regressor
+from al_workflows.models.state import from_arrays, has_arrays, to_arrays
 
 FORMAT_VERSION = 1
-_FOREST_ARRAYS = ("roots_", "nodes_", "values_")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,15 @@ class TrainedModel:
 
     header: ModelHeader
     estimator: Regressor
+    intervals: Intervals | None
+
+    def predict(self, features: Floats) -> Floats:
+        """Return, for each row, the prediction and the ends of its 90 % interval; NaN if there is none."""
+        if not len(features):
+            return np.empty((0, 3))
+        predictions = np.ravel(self.estimator.predict(features)).astype(np.float64)
+        reach = self.intervals.half_widths(features, predictions) if self.intervals else np.nan
+        return np.column_stack([predictions, predictions - reach, predictions + reach])
 
     @classmethod
     def from_bytes(cls, content: bytes, *, origin: str = "the model") -> Self:
@@ -45,7 +54,7 @@ class TrainedModel:
             if (version := fields.pop("format_version")) > FORMAT_VERSION:
                 raise InputError(f"{origin} has model format {version}: upgrade al-workflows to open it")
             header = ModelHeader(**{**fields, "spec": ModelSpec(**fields["spec"])})
-            return cls(header, _restore(header, arrays))
+            return cls(header, *_restore(header, arrays))
         except InputError:
             raise
         except (BadZipFile, KeyError, TypeError, ValueError) as error:
@@ -53,31 +62,28 @@ class TrainedModel:
 
 
 def train_to_bytes(header: ModelHeader, features: Floats, labels: Floats) -> bytes:
-    """Fit the header's model and return the content of its file."""
-    estimator: Any = header.spec.fit(features, labels, seed=header.seed)
-    arrays: dict[str, Any]
-    if header.spec.estimator == BOOSTING:
-        arrays = {"booster": np.frombuffer(estimator.get_booster().save_raw("ubj"), np.uint8)}
-    elif header.spec.estimator == FOREST:
-        arrays = {name: getattr(estimator, name) for name in _FOREST_ARRAYS}
+    """Fit the header's model and its intervals, and return the content of its file."""
+    if has_arrays(header.spec):
+        arrays = to_arrays(header.spec.fit(features, labels, seed=header.seed), "model.")
     else:
         # Other estimators have no safe format, so the file holds what is needed to fit them again.
         arrays = {"features": features, "labels": labels}
+    if intervals := calibrate(header.spec, features, labels, seed=header.seed):
+        arrays |= to_arrays(intervals.difficulty, "difficulty.") | {"multiple": intervals.multiple}
     buffer = io.BytesIO()
     text = json.dumps({"format_version": FORMAT_VERSION, **asdict(header)})
     np.savez(buffer, allow_pickle=False, header=np.array(text), **arrays)
     return buffer.getvalue()
 
 
-def _restore(header: ModelHeader, arrays: dict[str, Any]) -> Any:
-    estimator: Any = header.spec.unfitted(seed=header.seed)
-    if header.spec.estimator == BOOSTING:
-        estimator.load_model(bytearray(arrays["booster"]))
-    elif header.spec.estimator == FOREST:
-        vars(estimator).update({name: arrays[name] for name in _FOREST_ARRAYS})
-        estimator.n_features_in_ = len(header.feature_labels)
-        if not estimator.is_well_formed():
-            raise ValueError("a tree points outside itself")
+def _restore(header: ModelHeader, arrays: dict[str, Any]) -> tuple[Regressor, Intervals | None]:
+    n_features = len(header.feature_labels)
+    if has_arrays(header.spec):
+        estimator = from_arrays(header.spec, arrays, "model.", n_features)
     else:
-        estimator.fit(arrays["features"], arrays["labels"])
-    return estimator
+        estimator = header.spec.fit(arrays["features"], arrays["labels"], seed=header.seed)
+    if "multiple" not in arrays:
+        return estimator, None
+    return estimator, Intervals(
+        from_arrays(DIFFICULTY, arrays, "difficulty.", n_features + 1), float(arrays["multiple"])
+    )

@@ -8,9 +8,9 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from al_workflows.evaluation.splits import NEAR_EMPTY_VOLUME
 from al_workflows.reporting import summary
 from al_workflows.reporting.figures import learning_curves
+from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
 from al_workflows.stores.documents import RunDoc, SplitDoc
 
 

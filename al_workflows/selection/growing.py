@@ -1,8 +1,9 @@
-"""Active learning: the loop that grows a training set, and its random baseline."""
+"""The loop that grows a training set, and its random baseline."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,41 +14,72 @@ MIN_START = 5
 
 
 @dataclass(frozen=True)
-class Selector(Strategy):
-    """A strategy that chooses among candidates without their labels.
-
-    Replayed on a pool, it starts from a random batch and is shown only the labels that it has asked for.
-    """
+class Growing(Strategy):
+    """A strategy that adds a batch to the training set each round."""
 
     start_fraction: float = 0.01
     """Share of the pool in the first batch."""
     batch_fraction: float = 0.01
     """Share of the pool in each later batch."""
     growth: float = 0.0
-    """A batch is at least this share of what is labelled already, which saves the large late rounds."""
+    """A batch is at least this share of what is chosen already, which saves the large late rounds."""
+
+    def batch_size(self, pool_size: int, n_chosen: int) -> int:
+        """Return the size of the next batch, if that many are left."""
+        if not n_chosen:
+            return max(MIN_START, round(self.start_fraction * pool_size))
+        return max(1, round(self.batch_fraction * pool_size), round(self.growth * n_chosen))
+
+
+@dataclass(frozen=True)
+class Selector(Growing):
+    """Active learning: a strategy that chooses among candidates without their labels.
+
+    Replayed on a pool, it is shown only the labels that it has asked for.
+    """
+
+    min_labels: ClassVar[int] = MIN_START
+    """Unless this is 0, a replay starts from a random batch."""
 
     @abstractmethod
-    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
-        """Return the ``n`` rows of ``candidates`` most worth labelling."""
+    def select(
+        self,
+        labelled: Pool,
+        candidates: Floats,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
+        """Return the ``n`` rows of ``candidates`` most worth labelling, per unit of cost if that is given."""
 
-    def next_round(self, pool: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
-        size = len(pool.labels)
-        asked, candidates = placed_and_open(size, history)
-        if not history:
-            return at_random(candidates, n=max(MIN_START, round(self.start_fraction * size)), rng=rng)
-        n = min(len(candidates), max(1, round(self.batch_fraction * size), round(self.growth * len(asked))))
-        batch = self.select(
-            Pool(pool.features[asked], pool.labels[asked]), pool.features[candidates], n=n, rng=rng
-        )
+    def next_round(self, prepared: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
+        features, labels, costs = prepared
+        asked, candidates = placed_and_open(len(labels), history)
+        n = min(len(candidates), self.batch_size(len(labels), len(asked)))
+        if len(asked) < self.min_labels:
+            return at_random(candidates, n=n, rng=rng)
+        labelled, costs = Pool(features[asked], labels[asked]), None if costs is None else costs[candidates]
+        batch = self.select(labelled, features[candidates], n=n, rng=rng, costs=costs)
         return batch._replace(positions=candidates[batch.positions])
 
 
 @dataclass(frozen=True)
 class RandomSampling(Selector):
-    """The baseline: a random order."""
+    """The baseline: a random order, whatever the costs."""
 
     name: str = "random"
     start_fraction: float = 1.0
+    several_targets: ClassVar[bool] = True
+    min_labels: ClassVar[int] = 0
 
-    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
+    def select(
+        self,
+        labelled: Pool,
+        candidates: Floats,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
         return at_random(np.arange(len(candidates)), n=n, rng=rng)

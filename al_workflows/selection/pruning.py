@@ -42,8 +42,9 @@ class Pruning(Strategy):
     def best_first(self) -> bool:
         return False
 
-    def next_round(self, pool: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
-        size = len(pool.labels)
+    def next_round(self, prepared: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
+        features, labels, _ = prepared
+        size = len(labels)
         _, left = placed_and_open(size, history)
         spare = len(left) - max(MIN_START, round(self.stop_fraction * size))
         if spare <= 0:
@@ -51,8 +52,8 @@ class Pruning(Strategy):
 
         held_out, training = np.split(rng.permutation(left), [len(left) // 5])
         training.sort()
-        model = (self.guide or XGB).fit(pool.features[training], pool.labels[training], seed=draw_seed(rng))
-        errors = np.abs(model.predict(pool.features[held_out]) - pool.labels[held_out])
+        model = (self.guide or XGB).fit(features[training], labels[training], seed=draw_seed(rng))
+        errors = np.abs(model.predict(features[held_out]) - labels[held_out])
         threshold = history[0].threshold if history else self.error_factor * float(errors.mean())
 
         forced = min(round(self.batch_fraction * size), round(self.batch_cap * len(held_out)))

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from monty.json import MSONable
 
 from al_workflows.arrays import Floats, Ints
+from al_workflows.errors import InputError
 
 
 class Pool(NamedTuple):
@@ -17,7 +19,14 @@ class Pool(NamedTuple):
     features: Floats
     """(materials, features)"""
     labels: Floats
-    """(materials,)"""
+    """(materials,), or (materials, targets)"""
+    costs: Floats | None = None
+    """(materials,) what each label costs, if they differ."""
+
+    @property
+    def targets(self) -> Floats:
+        """The labels, with one row per target."""
+        return np.atleast_2d(self.labels.T)
 
 
 class Round(NamedTuple):
@@ -28,6 +37,8 @@ class Round(NamedTuple):
     """The strategy's own measure of each one's value; NaN where the choice was random."""
     threshold: float = float("nan")
     """A number that the strategy carries from this round to the next."""
+    suspects: Ints = np.empty(0, np.int64)
+    """Materials, placed or not, whose labels this round found to look like errors."""
 
 
 class Ranking(NamedTuple):
@@ -36,6 +47,7 @@ class Ranking(NamedTuple):
     positions: Ints
     scores: Floats
     rounds: Ints
+    suspects: Ints = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -43,9 +55,21 @@ class Strategy(MSONable, ABC):
     """A rule that ranks a pool, one round at a time."""
 
     name: str
+    several_targets: ClassVar[bool] = False
+
+    def check(self, pool: Pool) -> None:
+        """Refuse a pool that this strategy cannot learn from."""
+        if len(pool.targets) > 1 and not self.several_targets:
+            raise InputError(
+                f"{self.name} takes one target; variance-reduction and error-reduction take several"
+            )
+
+    def prepare(self, pool: Pool, rng: np.random.Generator) -> Any:
+        """Return what every round needs, worked out once. By default that is the pool itself."""
+        return pool
 
     @abstractmethod
-    def next_round(self, pool: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
+    def next_round(self, prepared: Any, history: Sequence[Round], rng: np.random.Generator) -> Round:
         """Place at least one material that no round of ``history`` has placed."""
 
     @property
@@ -76,12 +100,14 @@ def rank(
         Called with each round's number and the function that computes it. A memo that stores rounds
         makes the ranking resumable.
     """
+    strategy.check(pool)
     size = len(pool.labels)
     needed = min(head, size) if head is not None and strategy.best_first else size
     history: list[Round] = []
+    prepared = cache(lambda: strategy.prepare(pool, np.random.default_rng([seed, 0, 1])))
 
     def compute() -> Round:
-        return strategy.next_round(pool, history, np.random.default_rng([seed, len(history)]))
+        return strategy.next_round(prepared(), history, np.random.default_rng([seed, len(history)]))
 
     while sum(len(done.positions) for done in history) < needed:
         history.append(memo(len(history), compute))
@@ -90,6 +116,7 @@ def rank(
         np.concatenate([done.positions for _, done in numbered])[:head],
         np.concatenate([done.scores for _, done in numbered])[:head],
         np.concatenate([np.full(len(done.positions), number) for number, done in numbered])[:head],
+        np.concatenate([done.suspects for done in history]),
     )
 
 
@@ -101,8 +128,9 @@ def placed_and_open(size: int, history: Sequence[Round]) -> tuple[Ints, Ints]:
     return np.flatnonzero(placed), np.flatnonzero(~placed)
 
 
-def highest(scores: Floats, *, n: int, rng: np.random.Generator) -> Round:
-    """Return the ``n`` highest scores, breaking ties at random."""
+def highest(scores: Floats, *, n: int, rng: np.random.Generator, costs: Floats | None = None) -> Round:
+    """Return the ``n`` highest scores, per unit of cost if that is given, breaking ties at random."""
+    scores = scores if costs is None else scores / costs
     positions = np.lexsort((rng.random(len(scores)), -scores))[:n]
     return Round(positions, scores[positions].astype(np.float64))
 

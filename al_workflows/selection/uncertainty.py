@@ -25,9 +25,20 @@ class QueryByCommittee(Selector):
             raise InputError(f"a committee needs at least two models, not {len(self.committee)}")
         object.__setattr__(self, "committee", tuple(self.committee))  # a store returns a list
 
-    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
-        votes = [member.fit(*labelled, seed=draw_seed(rng)).predict(candidates) for member in self.committee]
-        return highest(np.ptp(votes, axis=0), n=n, rng=rng)
+    def select(
+        self,
+        labelled: Pool,
+        candidates: Floats,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
+        votes = [
+            member.fit(labelled.features, labelled.labels, seed=draw_seed(rng)).predict(candidates)
+            for member in self.committee
+        ]
+        return highest(np.ptp(votes, axis=0), n=n, rng=rng, costs=costs)
 
 
 @dataclass(frozen=True)
@@ -43,10 +54,18 @@ class ForestUncertainty(Selector):
                 f"the guide of rf-uncertainty must be a forest such as rf, not {self.guide.name}"
             )
 
-    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
-        forest: Any = self.guide.fit(*labelled, seed=draw_seed(rng))
+    def select(
+        self,
+        labelled: Pool,
+        candidates: Floats,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
+        forest: Any = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
         low, high = np.percentile(forest.predict_per_tree(candidates), [5, 95], axis=1)
-        return highest(high - low, n=n, rng=rng)
+        return highest(high - low, n=n, rng=rng, costs=costs)
 
 
 @dataclass(frozen=True)
@@ -62,9 +81,17 @@ class BoostingUncertainty(Selector):
         if self.guide.estimator != BOOSTING:
             raise InputError(f"the guide of xgb-uncertainty must be an XGBoost model, not {self.guide.name}")
 
-    def select(self, labelled: Pool, candidates: Floats, *, n: int, rng: np.random.Generator) -> Round:
+    def select(
+        self,
+        labelled: Pool,
+        candidates: Floats,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
         from al_workflows.selection.ibug import ibug_variance
 
-        booster: Any = self.guide.fit(*labelled, seed=draw_seed(rng))
+        booster: Any = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
         k = max(2, min(self.neighbours, len(labelled.labels) // 2))
-        return highest(ibug_variance(booster.apply, labelled, candidates, k=k), n=n, rng=rng)
+        return highest(ibug_variance(booster.apply, labelled, candidates, k=k), n=n, rng=rng, costs=costs)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.labels import find_target, read_labels
+from al_workflows.evaluation.labels import read_targets
 from al_workflows.materials import STRUCTURE_COLUMNS, UNITS, Materials
 from al_workflows.sources.releases import DEMO_NOTE, RELEASES, locate
 
@@ -57,7 +57,7 @@ def load(data: Data, *, target: str | None = None, id_prefix: str = "") -> Sourc
     else:
         source = Source(_tidy(_from_structures(data, id_prefix).table, "the input"), "structures")
     if target is not None:
-        read_labels(source.materials.table, find_target(source.materials.table, target))
+        read_targets(source.materials.table, target)
     if source.note:
         logger.warning(source.note)
     return source

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from al_workflows.arrays import Ints
-from al_workflows.features.elements import has_imputed_data
+from al_workflows.features.elements import elemental_volumes, has_imputed_data
 from al_workflows.materials import STRUCTURE_COLUMNS, Materials
 from al_workflows.parallel import slices
 from al_workflows.stores.archive import Archive, make_key
@@ -29,6 +29,7 @@ def put_materials(archive: Archive, materials: Materials, name: str, note: str =
             "composition": compositions,
             "n_sites": materials.site_counts(),
             "volume_per_site": materials.volumes_per_site(),
+            "elemental_volume": elemental_volumes(materials),
             "imputed": has_imputed_data(materials),
         }
     )

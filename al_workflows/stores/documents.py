@@ -76,7 +76,7 @@ class SplitDoc(Result):
     kind = "split"
 
     dataset: str
-    target: str
+    targets: list[str]
     feature_labels: list[str]
     pool: str = Field(description="Blob: the only part that a strategy is given.")
     id_test: str = Field(description="Blob.")
@@ -97,6 +97,7 @@ class RoundDoc(Result):
 
     placed: str = Field(description="Blob: the positions and scores.")
     threshold: float | None
+    suspects: list[int] = Field(description="Positions; at most 1 % of the pool per target.")
 
 
 class RankingDoc(Result):
@@ -108,6 +109,7 @@ class RankingDoc(Result):
     seed: int
     n_ranked: int
     ranks: str = Field(description="Blob.")
+    suspects: str = Field(description="Blob: the materials whose labels look like errors.")
 
 
 class SelectionDoc(RankingDoc):
@@ -116,6 +118,7 @@ class SelectionDoc(RankingDoc):
     kind = "selection"
 
     dropped: str = Field(description="Blob: each candidate that was passed over, and why.")
+    cost: float | None = Field(description="Of the whole batch, if costs were weighed.")
 
 
 class Errors(BaseModel):

@@ -1,0 +1,95 @@
+"""Which materials to keep."""
+
+from dataclasses import dataclass, field
+
+from jobflow import Flow, Job, Maker
+from pydantic import BaseModel, Field
+
+from al_workflows.errors import InputError
+from al_workflows.evaluation.curves import TOLERANCE, head_size
+from al_workflows.evaluation.splits import MAX_E_FORM, Split
+from al_workflows.flows.featurizing import FeaturizeMaker
+from al_workflows.flows.inputs import MaterialsInput, stored
+from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.flows.ranking import rank_job
+from al_workflows.flows.scoring import score_head
+from al_workflows.flows.splitting import split_jobs
+from al_workflows.models.catalog import ModelLike, resolve_model
+from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.catalog import resolve_strategy
+from al_workflows.selection.ranking import Strategy
+from al_workflows.stores.documents import SplitDoc
+
+_SMALLEST_SHARE = 0.02
+_BISECTIONS = 6  # to within 6 % of the size
+
+
+class Kept(BaseModel):
+    """How much of a ranking to keep."""
+
+    n: int
+    rmses: list[float] = Field([], description="Per target, on the validation split, if there was one.")
+    full_rmses: list[float] = []
+
+
+@dataclass
+class PruneMaker(Maker):
+    """Rank a data set and say how much to keep. The output has a ``ranking``, a ``split`` and ``kept``."""
+
+    name: str = "prune"
+    strategy: Strategy | str = "error-reduction"
+    keep: float | None = None
+    """None holds out a tenth, and finds the smallest head with which ``judge`` loses under 10 % on it."""
+    judge: ModelLike = "xgb-fast"
+    max_e_form: float | None = MAX_E_FORM
+    seed: int = 0
+    featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
+
+    def __post_init__(self) -> None:
+        self.strategy, self.judge = resolve_strategy(self.strategy), resolve_model(self.judge)
+        if self.keep is not None and not 0 < self.keep <= 1:
+            raise InputError(f"keep is a share of the data, above 0 and at most 1, not {self.keep}")
+
+    def make(self, data: MaterialsInput, target: str) -> Flow:
+        """Prune a file, a named release or a stored data set, for one target or several joined by commas."""
+        readers, dataset = stored(data)
+        division = Split("random", 0 if self.keep else Split.test_fraction, self.max_e_form)
+        features, split = split_jobs(self.featurizer, dataset, target, division, seed=self.seed)
+        ranking = rank_job(
+            split.output.pool, resolve_strategy(self.strategy), seed=self.seed, fraction=self.keep or 1.0
+        )
+        kept = archive_job(
+            "size the subset",
+            size_subset,
+            split=split.output.key,
+            ranking=ranking.output.key,
+            keep=self.keep,
+            judge=self.judge,
+            seed=self.seed,
+        )
+        jobs: list[Flow | Job] = [*readers, features, split, ranking, kept]
+        return Flow(
+            jobs, {"ranking": ranking.output, "split": split.output, "kept": kept.output}, name=self.name
+        )
+
+
+def size_subset(split: str, ranking: str, keep: float | None, judge: ModelSpec, seed: int) -> Kept:
+    """Return the share asked for or else, by bisection, the smallest head that serves every target."""
+    data = current_archive().get(SplitDoc, split)
+    if keep is not None:
+        return Kept(n=head_size(keep, data.n_pool))
+
+    def rmses(fraction: float) -> list[float]:
+        scores = (
+            score_head(split, ranking, fraction, judge, seed, column) for column in range(len(data.targets))
+        )
+        return [score.errors.id.rmse for score in scores]
+
+    too_small, enough, full = _SMALLEST_SHARE, 1.0, rmses(1.0)
+    for _ in range(_BISECTIONS):
+        middle = round((too_small * enough) ** 0.5, 3)
+        if all(rmse <= (1 + TOLERANCE) * whole for rmse, whole in zip(rmses(middle), full, strict=True)):
+            enough = middle
+        else:
+            too_small = middle
+    return Kept(n=head_size(enough, data.n_pool), rmses=rmses(enough), full_rmses=full)

@@ -1,0 +1,187 @@
+"""Which materials to calculate next."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from jobflow import Flow, Job, Maker
+from monty.json import MSONable
+from numpy.typing import NDArray
+
+from al_workflows.arrays import Floats
+from al_workflows.errors import InputError, first_few
+from al_workflows.evaluation.labels import find_column, read_labels, read_targets
+from al_workflows.evaluation.splits import MAX_E_FORM, Split
+from al_workflows.flows.featurizing import FeaturizeMaker
+from al_workflows.flows.inputs import MaterialsInput, stored
+from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.flows.ranking import store_ranking
+from al_workflows.flows.splitting import as_pool, split_jobs
+from al_workflows.materials import dropped_table
+from al_workflows.selection.catalog import resolve_strategy
+from al_workflows.selection.growing import Selector
+from al_workflows.selection.ranking import Pool, Ranking, Strategy
+from al_workflows.selection.screening import copies_of, implausible, within_budget
+from al_workflows.stores.archive import Archive, make_key
+from al_workflows.stores.documents import DatasetDoc, FeatureSet, SelectionDoc, SplitDoc
+from al_workflows.stores.feature_cache import FeatureCache
+
+DEFAULT_COUNT = 200
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Batch(MSONable):
+    """How many candidates to choose, and from which."""
+
+    n: int | None = None
+    """200 by default; with a budget, as many as it pays for."""
+    budget: float | None = None
+    cost: str | None = None
+    """The candidates' column of costs; by default a cost is the number of sites cubed."""
+    keep_implausible: bool = False
+
+    def __post_init__(self) -> None:
+        if self.n is not None and self.n < 1:
+            raise InputError(f"n must be at least 1, not {self.n}")
+        if self.budget is not None and not self.budget > 0:
+            raise InputError(f"the budget must be above 0, not {self.budget}")
+
+
+@dataclass
+class SelectMaker(Maker):
+    """Choose the candidates most worth labelling. The output has a ``selection`` and a ``split``."""
+
+    name: str = "select"
+    strategy: Strategy | str = "variance-reduction"
+    batch: Batch = field(default_factory=Batch)
+    max_e_form: float | None = MAX_E_FORM
+    seed: int = 0
+    featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
+
+    def __post_init__(self) -> None:
+        # One round costs little, so the paper's strategies get its full models.
+        self.strategy = resolve_strategy(self.strategy, "paper")
+        if not isinstance(self.strategy, Selector):
+            raise InputError(f"{self.strategy.name} needs every label, so it cannot choose among candidates")
+
+    def make(self, data: MaterialsInput | None, candidates: MaterialsInput, target: str | None) -> Flow:
+        """Learn from the labelled ``data``, if there is any, and choose among ``candidates``."""
+        offered = self.featurizer.make(candidates)
+        jobs: list[Flow | Job] = [offered]
+        split = None
+        if data is not None and target is not None:
+            readers, dataset = stored(data)
+            features, split = split_jobs(
+                self.featurizer, dataset, target, Split("random", 0, self.max_e_form), minimum=1
+            )
+            jobs += [*readers, features, split]
+        selection = archive_job(
+            self.name,
+            select_batch,
+            split=None if split is None else split.output.key,
+            candidates=offered.output,
+            strategy=self.strategy,
+            batch=self.batch,
+            seed=self.seed,
+        )
+        output = {"selection": selection.output, "split": None if split is None else split.output}
+        return Flow([*jobs, selection], output, name=self.name)
+
+
+def select_batch(
+    split: str | None, candidates: FeatureSet, strategy: Selector, batch: Batch, seed: int
+) -> SelectionDoc:
+    """Choose among the candidates that are new and plausible. Their own labels, if any, are not read."""
+    archive = current_archive()
+    key = make_key("selection 1", split, candidates.dataset, candidates.method, strategy, batch, seed)
+    if found := archive.find(SelectionDoc, key):
+        return found
+    offered = archive.get(DatasetDoc, candidates.dataset)
+    columns, facts = archive.blobs.get_table(offered.columns), archive.blobs.get_table(offered.facts)
+    _, features, reasons = FeatureCache(archive, candidates.method).read(
+        facts["structure_hash"], dtype=np.float32
+    )
+    labelled = Pool(features[:0], np.empty(0))
+    if split is not None:
+        labelled, repeats = _known(archive, archive.get(SplitDoc, split), columns, facts, features)
+        reasons = np.where(reasons == "", repeats, reasons)
+    if not batch.keep_implausible:
+        volumes = facts["volume_per_site"].to_numpy(), facts["elemental_volume"].to_numpy()
+        reasons = np.where(reasons == "", implausible(*volumes), reasons)
+    strategy.check(labelled)
+    if len(labelled.labels) < strategy.min_labels:
+        raise InputError(
+            f"too few labelled rows: {strategy.name} needs {strategy.min_labels} and has "
+            f"{len(labelled.labels)}. variance-reduction can start with none"
+        )
+
+    costs = _costs(batch, columns, facts)
+    if costs is not None:
+        reasons[(reasons == "") & ~(costs > 0)] = "it has no cost above 0"
+        reasons[(reasons == "") & (costs > (batch.budget or np.finfo(float).max))] = (
+            "it costs more than the budget"
+        )
+    rows = np.flatnonzero(reasons == "")
+    costs = None if costs is None else costs[rows]
+    n = batch.n or DEFAULT_COUNT
+    if costs is not None and batch.budget is not None:
+        n = max(1, len(within_budget(np.sort(costs), batch.budget)[: batch.n]))
+    if len(rows) < n:
+        counts = (
+            f"{count} as {reason}" for reason, count in pd.Series(reasons).value_counts().items() if reason
+        )
+        raise InputError(
+            f"cannot select {n} materials: only {len(rows)} of the {len(reasons)} candidates can be chosen. "
+            f"Left out: {first_few(counts) or 'none'}"
+        )
+
+    logger.info("Selecting among %s candidates by %s", f"{len(rows):,}", strategy.name)
+    chosen = strategy.select(labelled, features[rows], n=n, rng=np.random.default_rng(seed), costs=costs)
+    taken = np.arange(n) if costs is None else within_budget(costs[chosen.positions], batch.budget or np.inf)
+    ranking = Ranking(rows[chosen.positions[taken]], chosen.scores[taken], np.zeros_like(taken))
+    return archive.put(
+        SelectionDoc(
+            key=key,
+            strategy=asdict(strategy),
+            seed=seed,
+            **store_ranking(archive, ranking, columns["material_id"]),
+            dropped=archive.blobs.put_table(dropped_table(columns["material_id"].to_numpy(), reasons)),
+            cost=None if costs is None else costs[chosen.positions[taken]].sum(),
+        )
+    )
+
+
+def _costs(batch: Batch, columns: pa.Table, facts: pa.Table) -> Floats | None:
+    if batch.cost is not None:
+        return read_labels(columns, find_column(columns, batch.cost, kind="cost column"))
+    return None if batch.budget is None else facts["n_sites"].to_numpy().astype(float) ** 3
+
+
+def _known(
+    archive: Archive, split: SplitDoc, columns: pa.Table, facts: pa.Table, features: Floats
+) -> tuple[Pool, NDArray[np.object_]]:
+    """Return what is labelled, and why each candidate would repeat it."""
+    dataset = archive.get(DatasetDoc, split.dataset)
+    own_columns, pool = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(split.pool)
+    own_ids, own_compositions = (
+        own_columns["material_id"].to_numpy(),
+        archive.blobs.get_table(dataset.facts)["composition"].to_numpy(),
+    )
+    labelled, compositions = as_pool(pool), facts["composition"].to_numpy()
+
+    reasons = np.full(len(features), "", dtype=object)
+    in_pool = pd.Index(own_ids).isin(pool["material_id"].to_numpy())
+    reasons[copies_of(labelled.features, own_compositions[in_pool], features, compositions)] = (
+        "it is a copy of a labelled material"
+    )
+    # An id alone is not enough, since two files may number unrelated materials alike.
+    identities = (own_ids + " " + own_compositions)[
+        read_targets(own_columns, ",".join(split.targets)).reasons == ""
+    ]
+    reasons[pd.Index(columns["material_id"].to_numpy() + " " + compositions).isin(identities)] = (
+        "it is labelled already"
+    )
+    return labelled, reasons

@@ -1,0 +1,39 @@
+"""Our most accurate descriptor model."""
+
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from al_workflows.arrays import Floats
+from al_workflows.models.catalog import KERNEL, XGB_FAST
+from al_workflows.models.state import from_arrays, to_arrays
+
+
+class Ensemble(RegressorMixin, BaseEstimator):
+    """A weighted mean of the ``kernel`` and ``xgb-fast`` models, whose errors differ."""
+
+    def __init__(self, kernel_weight: float = 0.6, *, random_state: int | None = None) -> None:
+        self.kernel_weight = kernel_weight
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: Floats) -> Self:
+        self.members_ = [spec.fit(X, y, seed=self.random_state or 0) for spec in (KERNEL, XGB_FAST)]
+        return self
+
+    def predict(self, X: Floats) -> Floats:
+        check_is_fitted(self)
+        smooth, boosted = (member.predict(X) for member in self.members_)
+        return self.kernel_weight * smooth + (1 - self.kernel_weight) * boosted
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Return the fitted state."""
+        return to_arrays(self.members_[0], "kernel.") | to_arrays(self.members_[1], "boosting.")
+
+    def restore(self, arrays: dict[str, Any], n_features: int) -> Self:
+        """Take on the state that `to_arrays` returned."""
+        self.members_ = [
+            from_arrays(KERNEL, arrays, "kernel.", n_features),
+            from_arrays(XGB_FAST, arrays, "boosting.", n_features),
+        ]
+        return self

@@ -1,0 +1,82 @@
+"""Kernel ridge regression with a learned metric."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import cho_solve
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from al_workflows.arrays import Floats, Ints
+from al_workflows.models.blocks import Cuts, nearest_rows, partition
+from al_workflows.models.metric import Metric, factorize, learn_metric, matern, plain_metric, sample_rows
+from al_workflows.parallel import one_blas_thread, slices, thread_map
+
+
+class KernelRidge(RegressorMixin, BaseEstimator):
+    """A Matérn kernel model: exact up to ``max_rows`` rows, and overlapping local experts beyond.
+
+    Attributes
+    ----------
+    members_, weights_
+        (experts, rows) each expert's rows of ``points_``, and their coefficients.
+    """
+
+    def __init__(self, max_rows: int = 8000, *, random_state: int | None = None) -> None:
+        self.max_rows = max_rows
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: Floats, metric: Metric | None = None) -> Self:
+        """Fit, learning the metric unless one is given."""
+        X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
+        with one_blas_thread():
+            if metric is None:
+                rows = sample_rows(len(X), np.random.default_rng(self.random_state))
+                metric = learn_metric(plain_metric(X[rows]), X[rows], y[rows])
+            self.metric_, self.points_, self.level_ = metric, metric.embed(X), y.mean()
+            exact = len(X) <= self.max_rows
+            blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)
+
+            def fit_expert(block: Ints) -> tuple[Ints, Floats]:
+                members = nearest_rows(self.points_, self.points_[block], n=self.max_rows, including=block)
+                centred = (y[members] - self.level_).astype(np.float32)
+                return members, cho_solve(factorize(self.points_[members]), centred, check_finite=False)
+
+            self.members_, self.weights_ = map(np.array, zip(*thread_map(fit_expert, blocks), strict=True))
+        return self
+
+    def predict(self, X: Floats) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=np.float32, reset=False)
+        predictions = np.empty(len(X))
+
+        def ask(task: tuple[int, Ints]) -> None:
+            expert, rows = task
+            kernel = matern(points[rows], self.points_[self.members_[expert]])
+            predictions[rows] = self.level_ + np.einsum("ij,j->i", kernel, self.weights_[expert], dtype=float)
+
+        with one_blas_thread():
+            points = self.metric_.embed(X)
+            routed = enumerate(self.cuts_.route(points))
+            thread_map(
+                ask, [(expert, rows[part]) for expert, rows in routed for part in slices(len(rows), 2048)]
+            )
+        return predictions
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Return the fitted state."""
+        own = {
+            "points": self.points_,
+            "level": self.level_,
+            "members": self.members_,
+            "weights": self.weights_,
+        }
+        return own | self.metric_._asdict() | self.cuts_._asdict()
+
+    def restore(self, arrays: dict[str, Any], n_features: int) -> Self:
+        """Take on the state that `to_arrays` returned."""
+        self.metric_ = Metric(*(arrays[name] for name in Metric._fields))
+        self.cuts_ = Cuts(*(arrays[name] for name in Cuts._fields))
+        self.points_, self.level_ = arrays["points"], float(arrays["level"])
+        self.members_, self.weights_, self.n_features_in_ = arrays["members"], arrays["weights"], n_features
+        return self

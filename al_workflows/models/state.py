@@ -1,0 +1,32 @@
+"""Fitted estimators as named arrays, for XGBoost and our own models."""
+
+from typing import Any
+
+import numpy as np
+
+from al_workflows.models.catalog import BOOSTING
+from al_workflows.models.spec import ModelSpec, Regressor
+
+
+def has_arrays(spec: ModelSpec) -> bool:
+    """Say whether a model's fitted state can be saved without a pickle."""
+    return spec.estimator == BOOSTING or spec.estimator.startswith("al_workflows.")
+
+
+def to_arrays(estimator: Any, prefix: str) -> dict[str, Any]:
+    """Return a fitted estimator's state, with ``prefix`` before each name."""
+    if hasattr(estimator, "get_booster"):
+        return {f"{prefix}booster": np.frombuffer(estimator.get_booster().save_raw("ubj"), np.uint8)}
+    return {prefix + name: array for name, array in estimator.to_arrays().items()}
+
+
+def from_arrays(spec: ModelSpec, arrays: dict[str, Any], prefix: str, n_features: int) -> Regressor:
+    """Undo `to_arrays`."""
+    own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    estimator: Any = spec.unfitted(seed=0)
+    if spec.estimator == BOOSTING:
+        estimator.load_model(bytearray(own["booster"]))
+    else:
+        estimator.restore(own, n_features)
+    restored: Regressor = estimator
+    return restored

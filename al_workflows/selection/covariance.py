@@ -1,0 +1,132 @@
+"""Batches that explain much and repeat little, by greedy conditioning of a Gaussian process."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from al_workflows.arrays import Floats, Ints, row_hashes
+from al_workflows.models.blocks import nearest_rows, partition
+from al_workflows.models.metric import RIDGE, factorize, matern
+from al_workflows.parallel import thread_map, vectorized_kernel
+from al_workflows.selection.ranking import Round, highest
+
+_BLOCK = 2200
+_CONTEXT = 1500  # labelled rows near each block
+_CONDITIONED_PICKS = 500  # per block; later picks keep the order that they then have
+# A label is exact, so a pick explains its near copies fully. The jitter only guards the division.
+_JITTER = 1e-4
+
+
+class Needs(NamedTuple):
+    """What is known of each candidate."""
+
+    features: Floats
+    points: Floats
+    """The features under the metric."""
+    squared_errors: Floats
+    """How wrong the current model is thought to be."""
+    residuals: Floats | None = None
+    """(candidates, targets) label minus prediction, where the labels may be seen."""
+    costs: Floats | None = None
+
+
+@vectorized_kernel
+def _pick(
+    covariance: Floats, weights: Floats, residuals: Floats, costs: Floats, n: int
+) -> tuple[Ints, Floats]:
+    """Pick ``n`` rows in turn. Return each row's turn (``n`` if it has none) and its gain at that turn.
+
+    A pick's gain is the weighted variance that it removes, plus the fall in the squared ``residuals``
+    (targets, rows) if the process were told its own residual. Both matrices are updated in place.
+    """
+    size = len(covariance)
+    turns, gains = np.full(size, n), np.zeros(size)
+    removed = np.zeros(size, np.float32)
+    for turn in range(n + 1):
+        best = -1
+        for i in range(size):
+            if turns[i] < n:
+                continue
+            row, shared = covariance[i], removed[i]
+            explained = spread = np.float32(0)
+            for j in range(size):
+                value = row[j] - shared * removed[j]
+                row[j] = value
+                explained += weights[j] * value * value
+                spread += value * value
+            variance = max(row[i], 0) + RIDGE
+            gain = explained / variance
+            for target in range(len(residuals)):
+                agreement, step = np.float32(0), residuals[target, i] / variance
+                for j in range(size):
+                    agreement += residuals[target, j] * row[j]
+                gain += step * (2 * agreement - step * spread)
+            gains[i] = gain / costs[i]
+            if best < 0 or gains[i] > gains[best]:
+                best = i
+        if turn == n:
+            break
+        turns[best] = turn
+        variance = max(covariance[best, best], 0)
+        for target in range(len(residuals)):
+            step = residuals[target, best] / (variance + RIDGE)
+            for j in range(size):
+                residuals[target, j] -= step * covariance[best, j]
+        for j in range(size):
+            removed[j] = covariance[best, j] / np.sqrt(variance + _JITTER)
+    return turns, gains
+
+
+def choose_batch(labelled_points: Floats, needs: Needs, *, n: int, rng: np.random.Generator) -> Round:
+    """Return the ``n`` candidates that most lower the error of the candidates with the largest errors.
+
+    Call it under `one_blas_thread`.
+    """
+    size = len(needs.points)
+    costs = np.ones(size) if needs.costs is None else needs.costs
+    # The cheapest of a set of exact copies stands for them all; the others come last.
+    by_cost = np.lexsort((rng.random(size), costs))
+    _, first, copies = np.unique(row_hashes(needs.features)[by_cost], return_index=True, return_counts=True)
+    distinct = by_cost[first]
+    errors = copies * needs.squared_errors[distinct]
+
+    length = max(2 * n, _CONTEXT, min(len(distinct) // 3, 50 * n))
+    listed = highest(errors, n=length, rng=rng).positions
+    if needs.costs is not None:
+        listed = np.union1d(listed, highest(errors, n=length, rng=rng, costs=costs[distinct]).positions)
+    shortlist, errors = distinct[listed], errors[listed]
+
+    def rank_block(block: Ints) -> tuple[Ints, Floats]:
+        rows = shortlist[block]
+        covariance = _posterior(needs.points[rows], labelled_points)
+        weights = errors[block] / np.maximum(np.diag(covariance), 1e-5)
+        residuals = np.empty((0, len(rows))) if needs.residuals is None else needs.residuals[rows].T
+        n_picks = min(len(rows), n, _CONDITIONED_PICKS, 3 * n * len(rows) // len(shortlist) + 20)
+        turns, gains = _pick(
+            covariance,
+            weights.astype(np.float32),
+            residuals.astype(np.float32, order="C"),
+            costs[rows],
+            n_picks,
+        )
+        order = np.lexsort((-gains, turns))
+        # A later pick was valued given the earlier ones, so it must not overtake them.
+        return rows[order], np.minimum.accumulate(gains[order])
+
+    ranked = thread_map(rank_block, partition(needs.points[shortlist], size=_BLOCK)[0])
+    spare = rng.permutation(np.delete(by_cost, first))[:n]
+    positions, gains = map(np.concatenate, zip(*ranked, (spare, np.full(len(spare), np.nan)), strict=True))
+    best = np.argsort(-gains, kind="stable")[:n]
+    return Round(positions[best], gains[best])
+
+
+def _posterior(points: Floats, labelled_points: Floats) -> Floats:
+    covariance = matern(points, points)
+    if len(labelled_points):
+        context = labelled_points[nearest_rows(labelled_points, points, n=_CONTEXT)]
+        known = solve_triangular(
+            factorize(context)[0], matern(points, context).T, lower=True, check_finite=False
+        )
+        covariance -= known.T @ known
+    return covariance

@@ -1,0 +1,135 @@
+"""Our two strategies: pick what would most lower the error over the whole pool."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from al_workflows.arrays import Floats, Mask
+from al_workflows.models.catalog import EXTRA_TREES, XGB_TINY
+from al_workflows.models.spec import ModelSpec
+from al_workflows.parallel import one_blas_thread
+from al_workflows.selection.growing import MIN_START, Growing, Selector
+from al_workflows.selection.ranking import Pool, Round, at_random, draw_seed, placed_and_open
+
+_TREE_VARIANCE_WEIGHT = 0.3
+
+
+@dataclass(frozen=True)
+class VarianceReduction(Selector):
+    """Choose the candidates that explain most of a committee's doubt about the others.
+
+    With no labels it chooses those that best represent the pool.
+    """
+
+    name: str = "variance-reduction"
+    start_fraction: float = 0.02
+    batch_fraction: float = 0.02
+    growth: float = 0.15
+    guide: ModelSpec = XGB_TINY
+    several_targets: ClassVar[bool] = True
+    min_labels: ClassVar[int] = 0
+
+    def select(
+        self,
+        labelled: Pool,
+        candidates: Floats,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
+        from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
+        from al_workflows.selection.covariance import Needs, choose_batch
+
+        rows = sample_rows(len(labelled.features), rng)
+        with one_blas_thread():
+            metric = plain_metric(
+                np.vstack([labelled.features[rows], candidates[sample_rows(len(candidates), rng)]])
+            )
+            doubt = np.ones(len(candidates))
+            if len(rows) >= MIN_START:
+                metric = learn_metric(metric, labelled.features[rows], labelled.labels[rows])
+                per_target = [
+                    self._doubt(labelled.features, labels, candidates, metric, rng)
+                    for labels in labelled.targets
+                ]
+                doubt = np.sum([each / (each.mean() or 1) for each in per_target], axis=0)
+            needs = Needs(candidates, metric.embed(candidates), doubt, costs=costs)
+            return choose_batch(metric.embed(labelled.features), needs, n=n, rng=rng)
+
+    def _doubt(
+        self, features: Floats, labels: Floats, candidates: Floats, metric: Any, rng: np.random.Generator
+    ) -> Floats:
+        """Estimate squared errors from the disagreement of boosting, extra trees and the kernel model."""
+        from al_workflows.models.kernel_ridge import KernelRidge
+
+        forest: Any = EXTRA_TREES.fit(features, labels, seed=draw_seed(rng))
+        trees = forest.predict_per_tree(candidates)
+        boosted = self.guide.fit(features, labels, seed=draw_seed(rng)).predict(candidates)
+        smooth = KernelRidge(max_rows=2000).fit(features, labels, metric).predict(candidates)
+        # For three votes, this is the mean squared difference of a pair.
+        disagreement = 3 * np.var([boosted, smooth, trees.mean(axis=1)], axis=0)
+        doubt: Floats = disagreement + _TREE_VARIANCE_WEIGHT * trees.var(axis=1)
+        return doubt
+
+
+class _Prepared(NamedTuple):
+    pool: Pool
+    points: Floats
+    suspect: Mask
+
+
+@dataclass(frozen=True)
+class ErrorReduction(Growing):
+    """`VarianceReduction` for a pool whose labels are all known, so that true errors replace doubt.
+
+    Suspect labels steer nothing, and end the ranking.
+    """
+
+    name: str = "error-reduction"
+    start_fraction: float = 0.02
+    batch_fraction: float = 0.02
+    growth: float = 0.15
+    guide: ModelSpec = XGB_TINY
+    several_targets: ClassVar[bool] = True
+
+    def prepare(self, pool: Pool, rng: np.random.Generator) -> _Prepared:
+        from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
+        from al_workflows.selection.suspects import find_suspects
+
+        suspect = np.any(
+            [find_suspects(self.guide, pool.features, labels, rng=rng) for labels in pool.targets], axis=0
+        )
+        trusted = np.flatnonzero(~suspect)
+        rows = trusted[sample_rows(len(trusted), rng)]
+        with one_blas_thread():
+            metric = learn_metric(plain_metric(pool.features[rows]), pool.features[rows], pool.labels[rows])
+            return _Prepared(pool, metric.embed(pool.features), suspect)
+
+    def next_round(self, prepared: _Prepared, history: Sequence[Round], rng: np.random.Generator) -> Round:
+        from al_workflows.selection.covariance import Needs, choose_batch
+
+        pool, points, suspect = prepared
+        kept, left = placed_and_open(len(points), history)
+        candidates = left[~suspect[left]]
+        if not len(candidates):
+            return at_random(left, n=len(left), rng=rng)
+
+        features = pool.features[candidates]
+        needs = Needs(features, points[candidates], np.ones(len(candidates)))
+        if history:
+            fits = (
+                self.guide.fit(pool.features[kept], labels[kept], seed=draw_seed(rng))
+                for labels in pool.targets
+            )
+            residuals = pool.targets[:, candidates] - [fit.predict(features) for fit in fits]
+            residuals /= np.maximum(np.sqrt(np.mean(residuals**2, axis=1, keepdims=True)), 1e-30)
+            needs = needs._replace(squared_errors=np.sum(residuals**2, axis=0), residuals=residuals.T)
+        with one_blas_thread():
+            batch = choose_batch(
+                points[kept], needs, n=min(len(candidates), self.batch_size(len(points), len(kept))), rng=rng
+            )
+        batch = batch._replace(positions=candidates[batch.positions])
+        return batch if history else batch._replace(suspects=np.flatnonzero(suspect))

@@ -1,0 +1,42 @@
+"""Labels that look like database errors."""
+
+import numpy as np
+
+from al_workflows.arrays import Floats, Mask
+from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.ranking import draw_seed
+
+MIN_ROWS = 100
+_FOLDS = 3
+_TIMES_THE_RMSE = 4.0
+_TIMES_THE_EXPECTED_ERROR = 7.0
+
+
+def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
+    """Mark labels whose held-out error is huge both overall and for materials of their kind."""
+    if len(labels) < MIN_ROWS:
+        return np.zeros(len(labels), bool)
+
+    def held_out(inputs: Floats, outputs: Floats, trusted: Mask) -> Floats:
+        folds, predictions = rng.permutation(len(labels)) % _FOLDS, np.empty(len(labels))
+        for fold in range(_FOLDS):
+            training = trusted & (folds != fold)
+            model = guide.fit(inputs[training], outputs[training], seed=draw_seed(rng))
+            predictions[folds == fold] = model.predict(inputs[folds == fold])
+        return predictions
+
+    # A first pass keeps the worst labels from spoiling the predictions for their neighbours.
+    low, high = np.quantile(labels, [0.005, 0.995])
+    first = np.abs(labels - held_out(features, np.clip(labels, low, high), np.ones(len(labels), bool)))
+    trusted = first <= np.quantile(first, 0.99)
+    predictions = held_out(features, labels, trusted)
+    errors = np.abs(labels - predictions)
+    rmse = np.sqrt(np.mean(errors[trusted] ** 2))
+    inputs = np.column_stack([features, predictions.astype(np.float32)])
+    expected = (
+        held_out(inputs, np.sqrt(np.minimum(errors, _TIMES_THE_RMSE * rmse)), np.ones(len(labels), bool)) ** 2
+    )
+    suspect: Mask = (
+        ~trusted & (errors > _TIMES_THE_RMSE * rmse) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
+    )
+    return suspect

@@ -1,0 +1,86 @@
+"""Measure selection for two targets, by cost and with corrupted labels, and the coverage of intervals."""
+
+import argparse
+
+import numpy as np
+from tasks import TASKS, Task, load_task, size_at
+
+from al_workflows.evaluation.curves import head_size
+from al_workflows.features.descriptors import LABELS
+from al_workflows.models.catalog import ENSEMBLE
+from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
+from al_workflows.selection.ranking import Pool, Strategy, rank
+from al_workflows.selection.reduction import ErrorReduction, VarianceReduction
+
+SHARE = 0.2
+
+
+def head(strategy: Strategy, pool: Pool, fraction: float, seed: int) -> np.ndarray:
+    return rank(strategy, pool, seed=seed, head=head_size(fraction, len(pool.labels))).positions
+
+
+def two_targets(tasks: list[Task], seed: int) -> str:
+    """Size one subset that is as good, for both targets, as each target's own fifth."""
+    singles = [head(ErrorReduction(), task.pool, SHARE, seed) for task in tasks]
+    both = Pool(tasks[0].pool.features, np.column_stack([task.pool.labels for task in tasks]))
+    order, sizes = head(ErrorReduction(), both, 0.45, seed), [0.15, 0.2, 0.26, 0.34, 0.45]
+    needed = max(
+        size_at(task.rmses(single, SHARE)[0], sizes, [task.rmses(order, size)[0] for size in sizes])
+        for task, single in zip(tasks, singles, strict=True)
+    )
+    return f"one subset needs {needed:.1%}; the union of two is {len(np.union1d(*singles)) / len(both.labels):.1%}"
+
+
+def by_cost(task: Task, seed: int) -> str:
+    costs, sizes = task.materials.site_counts() ** 3.0, [0.14, 0.2, 0.3, 0.45, 0.67]
+    plain = head(VarianceReduction(), task.pool, SHARE, seed)
+    thrifty = head(VarianceReduction(), task.pool._replace(costs=costs), sizes[-1], seed)
+    spent = [costs[thrifty[: head_size(size, len(costs))]].sum() for size in sizes]
+    goal, curve = task.rmses(plain, SHARE)[0], [task.rmses(thrifty, size)[0] for size in sizes]
+    if min(curve) > goal:
+        return f"weighing costs does not reach an RMSE of {goal:.3f}: {np.round(curve, 3)}"
+    return f"weighing costs reaches the same RMSE for {size_at(goal, spent, curve) / costs[plain].sum():.0%} of the cost"
+
+
+def corrupted(task: Task, seed: int) -> str:
+    """Move 0.5 % of the labels up or down by 2 to 10 standard deviations."""
+    rng, labels = np.random.default_rng(seed), task.pool.labels.copy()
+    rows = rng.permutation(len(labels))[: len(labels) // 200]
+    labels[rows] += labels.std() * rng.uniform(2, 10, len(rows)) * rng.choice([-1, 1], len(rows))
+    spoiled = task._replace(pool=task.pool._replace(labels=labels))
+    clean, dirty = (
+        each.rmses(head(ErrorReduction(), each.pool, SHARE, seed), SHARE)[0] for each in (task, spoiled)
+    )
+    return f"corrupted labels change the subset's RMSE by {dirty / clean - 1:+.1%}"
+
+
+def coverage(task: Task, seed: int) -> str:
+    header = ModelHeader(ENSEMBLE, "label", list(LABELS), len(task.materials), seed)
+    model, lines = TrainedModel.from_bytes(train_to_bytes(header, task.pool.features, task.pool.labels)), []
+    for name, part in (("ID", task.id_test), ("OOD", task.ood_test)):
+        if len(part.labels):
+            predicted, low, high = model.predict(part.features).T
+            covered = np.mean((low <= part.labels) & (part.labels <= high))
+            lines.append(
+                f"{name} RMSE {np.sqrt(np.mean((predicted - part.labels) ** 2)):.3f}, {covered:.1%} covered"
+            )
+    return f"ensemble: {'; '.join(lines)}"
+
+
+def main() -> None:
+    checks = {"cost": by_cost, "corrupted": corrupted, "coverage": coverage}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", default=list(TASKS)[:3], choices=TASKS)
+    parser.add_argument("--checks", nargs="+", default=[*checks, "targets"], choices=[*checks, "targets"])
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    for name in options.tasks:
+        for check in sorted(checks.keys() & options.checks):
+            print(f"{name}: {checks[check](load_task(name, options.seed), options.seed)}", flush=True)
+    if "targets" in options.checks:
+        tasks = [load_task(name, options.seed) for name in ("jarvis-e_form", "jarvis-band_gap")]
+        print(f"jarvis: {two_targets(tasks, options.seed)}")
+
+
+if __name__ == "__main__":
+    main()

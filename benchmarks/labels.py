@@ -1,0 +1,122 @@
+"""Count the labels that our strategies save against random sampling and against the paper's strategies.
+
+A ratio is the rival's size at our ID RMSE over our size, as a geometric mean over 10, 14 and 20 % of the pool.
+The paper's strategies take hours, so their rounds are kept in ``rivals/`` and run only on request.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tasks import TASKS, Task, load_task, size_at
+
+from al_workflows.evaluation.curves import head_size
+from al_workflows.models.catalog import ENSEMBLE, resolve_model
+from al_workflows.selection.catalog import resolve_strategy
+from al_workflows.selection.ranking import Round, rank
+
+RIVALS = Path(__file__).parent / "rivals"
+RIVAL_OF = {"variance-reduction": "qbc", "error-reduction": "prune"}
+OUR_SIZES = [0.05, 0.1, 0.14, 0.2, 0.3]
+RATIO_SIZES = OUR_SIZES[1:4]
+RIVAL_SIZES = [*OUR_SIZES, 0.5]
+
+
+class NotKeptError(Exception):
+    """A rival's round has not been run."""
+
+
+def rival_order(name: str, task: Task, strategy: str, seed: int, *, run: bool) -> tuple[np.ndarray, float]:
+    """Return a paper strategy's ranking and its CPU seconds, from its kept rounds."""
+    path = RIVALS / f"{name}-{strategy}-{seed}.json"
+    pool = sha256(" ".join(task.materials.ids).encode()).hexdigest()[:16]
+    kept = json.loads(path.read_text()) if path.exists() else {"pool": pool, "rounds": []}
+    if kept["pool"] != pool:
+        raise SystemExit(f"{path} ranks another pool")
+
+    def memo(number: int, compute: Callable[[], Round]) -> Round:
+        if number == len(kept["rounds"]):
+            if not run:
+                raise NotKeptError
+            started, done = time.process_time(), compute()
+            threshold = None if np.isnan(done.threshold) else done.threshold
+            seconds = round(time.process_time() - started, 1)
+            kept["rounds"].append(
+                {"positions": done.positions.tolist(), "threshold": threshold, "seconds": seconds}
+            )
+            path.write_text(json.dumps(kept, separators=(",", ":")))
+        positions, threshold = kept["rounds"][number]["positions"], kept["rounds"][number]["threshold"]
+        return Round(np.array(positions), np.zeros(len(positions)), threshold)
+
+    head = head_size(RIVAL_SIZES[-1], len(task.materials))
+    order = rank(resolve_strategy(strategy, "paper"), task.pool, seed=seed, head=head, memo=memo).positions
+    return order, sum(done["seconds"] for done in kept["rounds"])
+
+
+def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
+    task, judge = load_task(name, seed), resolve_model(options.judge)
+    size = len(task.materials)
+    shuffled = rank(resolve_strategy("random"), task.pool, seed=seed).positions
+    whole, _ = task.rmses(shuffled, 1, judge)
+
+    def curve(label: str, order: np.ndarray, sizes: list[float], model: object = judge) -> dict[float, float]:
+        on_id, on_ood = np.array([task.rmses(order, fraction, model) for fraction in sizes]).T
+        ood = "" if np.isnan(on_ood).all() else f" OOD {on_ood.round(3)}"
+        print(
+            f"{name} seed {seed} (whole pool {whole:.3f}) {label} at {sizes}: {on_id.round(3)}{ood}",
+            flush=True,
+        )
+        return dict(zip(sizes, on_id, strict=True))
+
+    def ratio(ours: dict[float, float], rival: dict[float, float]) -> float:
+        needed = [
+            size_at(ours[share], [*rival, 1], [*rival.values(), whole]) / share for share in RATIO_SIZES
+        ]
+        return float(np.exp(np.log(needed).mean()))
+
+    random, figures = curve("random", shuffled, RIVAL_SIZES), {}
+    for strategy, rival in RIVAL_OF.items():
+        # Pruning always ranks the whole pool, so its twin is timed on the whole pool too.
+        head = size if rival == "prune" else head_size(OUR_SIZES[-1], size)
+        started = time.process_time()
+        order = rank(resolve_strategy(strategy), task.pool, seed=seed, head=head).positions
+        seconds = figures[f"{strategy} CPU s"] = time.process_time() - started
+        ours = curve(strategy, order, OUR_SIZES)
+        figures[f"random / {strategy}"] = ratio(ours, random)
+        try:
+            their_order, their_seconds = rival_order(name, task, rival, seed, run=options.run_rivals)
+        except NotKeptError:
+            continue
+        theirs = curve(rival, their_order, RIVAL_SIZES)
+        figures[f"{rival} / {strategy}"] = ratio(ours, theirs)
+        if rival == "prune":
+            figures["CPU of prune / ours"] = their_seconds / seconds
+        else:
+            figures["qbc / ours with ensemble"] = ratio(
+                curve("with ensemble", order, RATIO_SIZES, ENSEMBLE), theirs
+            )
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--judge", default="xgb-fast")
+    parser.add_argument("--run-rivals", action="store_true", help="run and keep the rounds that are missing")
+    options = parser.parse_args()
+    runs = pd.DataFrame(
+        {(name, seed): compare(name, seed, options) for name in options.tasks for seed in options.seeds}
+    )
+    print(runs.round(2).to_string())
+    print("Geometric means over the seeds:")
+    print(np.exp(np.log(runs).T.groupby(level=0).mean().T).round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()
