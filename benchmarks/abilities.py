@@ -28,7 +28,8 @@ def two_targets(tasks: list[Task], seed: int) -> str:
         size_at(task.rmses(single, SHARE)[0], sizes, [task.rmses(order, size)[0] for size in sizes])
         for task, single in zip(tasks, singles, strict=True)
     )
-    return f"one subset needs {needed:.1%}; the union of two is {len(np.union1d(*singles)) / len(both.labels):.1%}"
+    union = len(np.union1d(*singles)) / len(both.labels)
+    return f"one subset needs {needed:.1%}; the union of two is {union:.1%}"
 
 
 def by_cost(task: Task, seed: int) -> str:
@@ -39,7 +40,8 @@ def by_cost(task: Task, seed: int) -> str:
     goal, curve = task.rmses(plain, SHARE)[0], [task.rmses(thrifty, size)[0] for size in sizes]
     if min(curve) > goal:
         return f"weighing costs does not reach an RMSE of {goal:.3f}: {np.round(curve, 3)}"
-    return f"weighing costs reaches the same RMSE for {size_at(goal, spent, curve) / costs[plain].sum():.0%} of the cost"
+    share = size_at(goal, spent, curve) / costs[plain].sum()
+    return f"weighing costs reaches the same RMSE for {share:.0%} of the cost"
 
 
 def corrupted(task: Task, seed: int) -> str:

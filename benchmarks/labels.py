@@ -1,6 +1,6 @@
 """Count the labels that our strategies save against random sampling and against the paper's strategies.
 
-A ratio is the rival's size at our ID RMSE over our size, as a geometric mean over 10, 14 and 20 % of the pool.
+A ratio is the rival's size at our ID RMSE over ours, as a geometric mean over 10, 14 and 20 % of the pool.
 The paper's strategies take hours, so their rounds are kept in ``rivals/`` and run only on request.
 """
 

@@ -1,0 +1,48 @@
+"""Time the commands, and watch their memory, on pools made of perturbed copies of real structures."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import data_file, run_alw
+
+from al_workflows.sources.loading import load
+
+
+def perturbed_copies(size: int) -> pa.Table:
+    rng = np.random.default_rng(0)
+    originals = load(data_file("jarvis_2021_sample.parquet")).materials
+    copies = originals.take(rng.integers(len(originals), size=size))
+    crystals = copies.crystals()
+    coords = crystals.frac_coords.ravel() + rng.normal(0, 0.01, crystals.frac_coords.size)
+    columns = {
+        "material_id": pa.array(np.arange(size)).cast(pa.string()),
+        "frac_coords": pa.LargeListArray.from_arrays(3 * crystals.offsets, coords),
+    }
+    return copies.with_columns(columns).table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[100_000, 1_000_000])
+    for size in parser.parse_args().sizes:
+        with TemporaryDirectory() as scratch:
+            pool, known, output = (Path(scratch, f"{name}.parquet") for name in ("pool", "known", "output"))
+            table = perturbed_copies(size)
+            pq.write_table(table, pool)
+            pq.write_table(table.slice(0, size // 20), known)
+            commands = {
+                "featurize": [pool],
+                "select": [known, "--candidates", pool, "--target", "e_form", "-n", size // 100],
+                "prune": [pool, "--target", "e_form", "--keep", 0.04],
+            }
+            for command, arguments in commands.items():
+                used = run_alw(command, *arguments, "-o", output, "--workspace", Path(scratch, "workspace"))
+                print(f"{size:,}: {command} {used.wall_seconds:.0f} s, {used.peak_gb:.1f} GB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
