@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from matminer.featurizers.composition import ElementFraction
 from matminer.featurizers.structure import DensityFeatures
 from matminer.utils.data import MagpieData, PymatgenData
+from pymatgen.analysis.local_env import VoronoiNN
 from pymatgen.core import Element, Lattice, Structure
 from scipy.spatial.transform import Rotation
 
@@ -74,6 +75,14 @@ def test_real_structures_equal_matminer(file, real_data, matminer):
     sample = materials.take(np.random.default_rng(0).choice(rows, 15, replace=False))
     theirs = [matminer.featurize(structure) for structure in sample.structures()]
     np.testing.assert_allclose(describe(sample).values, theirs, atol=1e-6, rtol=0)
+
+
+def test_an_open_cell_equals_pymatgen_with_a_longer_reach():
+    dimer = Structure(np.diag([11, 12, 19]), ["Cu", "Au"], [[0, 0, 0], [0.1, 0.1, 0.08]])
+    areas = [face["area"] for face in VoronoiNN(cutoff=40).get_voronoi_polyhedra(dimer, 0).values()]
+    faces = faces_of(dimer)
+    assert faces.geometry[:, 1].max() > 13
+    np.testing.assert_allclose(np.sort(faces.geometry[: faces.starts[1], 0]), np.sort(areas), atol=1e-8)
 
 
 def test_every_real_structure_gets_features(real_data):

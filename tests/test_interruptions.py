@@ -1,6 +1,5 @@
 """A kill, a full disk or a second command never changes a result."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -100,11 +99,7 @@ def test_a_full_disk(unbroken):
 
 
 def test_two_commands_in_one_workspace(unbroken):
-    command, environment = (
-        [sys.executable, "-m", "al_workflows", *REPLAY],
-        os.environ | {"OMP_NUM_THREADS": "1"},
-    )
-    commands = [subprocess.Popen(command, env=environment) for _ in range(2)]
+    commands = [subprocess.Popen([sys.executable, "-m", "al_workflows", *REPLAY]) for _ in range(2)]
     assert [process.wait() for process in commands] == [0, 0]
     assert al_workflows.runs(workspace="shared")["status"].tolist() == ["finished"]
     assert_resumes_to(unbroken)

@@ -34,6 +34,8 @@ app = typer.Typer(
 
 def main() -> None:
     """Run ``alw``. A failure is one message, unless ``ALW_DEBUG`` is set."""
+    # Threads that spin while they wait make XGBoost six times slower beside another busy process.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         app(prog_name="alw")
     except Exception as error:

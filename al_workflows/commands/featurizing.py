@@ -52,7 +52,9 @@ def featurize(
     materials, (labels, values, reasons) = features_of(data, featurizer, workspace)
     good = np.flatnonzero(reasons == "")
     if featurizer is None and (imputed := has_imputed_data(materials)[good].sum()):
-        logger.warning("%s materials hold an element with missing data, filled by the mean", f"{imputed:,}")
+        logger.warning(
+            "Materials with an element whose missing data was filled by the mean: %s", f"{imputed:,}"
+        )
     frame = pd.DataFrame(values if len(good) == len(values) else values[good], good, labels, copy=False)
     frame.insert(0, "material_id", materials.ids[good])
     return deliver(frame, dropped_table(materials.ids, reasons), output)

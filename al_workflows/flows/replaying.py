@@ -60,7 +60,7 @@ class ReplayMaker(Maker):
             strategies.insert(0, RandomSampling())
         models = [resolve_model(given) for given in self.models or preset.models]
         self.strategies, self.models = strategies, models
-        self.fractions = sorted({*map(float, self.fractions or preset.fractions), 1.0})
+        self.fractions = sorted({*map(float, list(self.fractions) or preset.fractions), 1.0})
 
         for names in ([strategy.name for strategy in strategies], [model.name for model in models]):
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
