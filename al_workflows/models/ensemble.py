@@ -1,4 +1,4 @@
-"""Our most accurate descriptor model."""
+"""A kernel model and boosting, averaged."""
 
 from typing import Any, Self
 
