@@ -1,5 +1,6 @@
 """The paper's three active-learning rules: label what the models are least sure of."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +15,12 @@ from al_workflows.selection.ranking import Pool, Round, draw_seed, highest
 
 
 @dataclass(frozen=True)
-class QueryByCommittee(Selector):
-    """Choose where the members' predictions are farthest apart."""
+class UncertaintySampling(Selector):
+    """Score each candidate on its own, and take the highest."""
 
-    name: str = "qbc"
-    committee: tuple[ModelSpec, ...] = (RF, XGB)
-
-    def __post_init__(self) -> None:
-        if len(self.committee) < 2:
-            raise InputError(f"a committee needs at least two models, not {len(self.committee)}")
-        object.__setattr__(self, "committee", tuple(self.committee))  # a store returns a list
+    @abstractmethod
+    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
+        """Return how unsure the models are of each candidate."""
 
     def select(
         self,
@@ -34,15 +31,32 @@ class QueryByCommittee(Selector):
         rng: np.random.Generator,
         costs: Floats | None = None,
     ) -> Round:
+        return highest(self.uncertainty(labelled, candidates, rng), n=n, rng=rng, costs=costs)
+
+
+@dataclass(frozen=True)
+class QueryByCommittee(UncertaintySampling):
+    """Choose where the members' predictions are farthest apart."""
+
+    name: str = "qbc"
+    committee: tuple[ModelSpec, ...] = (RF, XGB)
+
+    def __post_init__(self) -> None:
+        if len(self.committee) < 2:
+            raise InputError(f"a committee needs at least two models, not {len(self.committee)}")
+        object.__setattr__(self, "committee", tuple(self.committee))  # a store returns a list
+
+    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
         votes = [
             member.fit(labelled.features, labelled.labels, seed=draw_seed(rng)).predict(candidates)
             for member in self.committee
         ]
-        return highest(np.ptp(votes, axis=0), n=n, rng=rng, costs=costs)
+        spread: Floats = np.ptp(votes, axis=0)
+        return spread
 
 
 @dataclass(frozen=True)
-class ForestUncertainty(Selector):
+class ForestUncertainty(UncertaintySampling):
     """Choose the widest spread from the 5th to the 95th percentile of a forest's trees."""
 
     name: str = "rf-uncertainty"
@@ -54,22 +68,15 @@ class ForestUncertainty(Selector):
                 f"the guide of rf-uncertainty must be a forest such as rf, not {self.guide.name}"
             )
 
-    def select(
-        self,
-        labelled: Pool,
-        candidates: Floats,
-        *,
-        n: int,
-        rng: np.random.Generator,
-        costs: Floats | None = None,
-    ) -> Round:
+    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
         forest: Any = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
         low, high = np.percentile(forest.predict_per_tree(candidates), [5, 95], axis=1)
-        return highest(high - low, n=n, rng=rng, costs=costs)
+        spread: Floats = high - low
+        return spread
 
 
 @dataclass(frozen=True)
-class BoostingUncertainty(Selector):
+class BoostingUncertainty(UncertaintySampling):
     """Choose the largest IBUG variance (Brophy and Lowd, NeurIPS 2022)."""
 
     name: str = "xgb-uncertainty"
@@ -81,17 +88,9 @@ class BoostingUncertainty(Selector):
         if self.guide.estimator != BOOSTING:
             raise InputError(f"the guide of xgb-uncertainty must be an XGBoost model, not {self.guide.name}")
 
-    def select(
-        self,
-        labelled: Pool,
-        candidates: Floats,
-        *,
-        n: int,
-        rng: np.random.Generator,
-        costs: Floats | None = None,
-    ) -> Round:
+    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
         from al_workflows.selection.ibug import ibug_variance
 
         booster: Any = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
         k = max(2, min(self.neighbours, len(labelled.labels) // 2))
-        return highest(ibug_variance(booster.apply, labelled, candidates, k=k), n=n, rng=rng, costs=costs)
+        return ibug_variance(booster.apply, labelled, candidates, k=k)
