@@ -54,6 +54,11 @@ def test_a_maker_and_its_flow_survive_the_wire(maker, inputs, alloys_file):
     store.close()
 
 
+def test_labelled_data_is_not_ignored_for_want_of_a_target():
+    with pytest.raises(al_workflows.InputError, match="needs a target"):
+        SelectMaker().make("demo", "demo", None)
+
+
 def test_a_launchpad_and_mongodb_give_the_local_rankings(alloys_file, mongo_port, monkeypatch):
     local = replay(alloys_file, old_ids="old.csv", workspace="local")
     use_template("jobflow-mongodb.yaml", monkeypatch, {"27017": str(mongo_port)})

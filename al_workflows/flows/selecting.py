@@ -72,7 +72,9 @@ class SelectMaker(Maker):
         offered = self.featurizer.make(candidates)
         jobs: list[Flow | Job] = [offered]
         split = None
-        if data is not None and target is not None:
+        if data is not None:
+            if target is None:
+                raise InputError("labelled data needs a target: name the column to learn")
             readers, dataset = stored(data)
             features, split = split_jobs(
                 self.featurizer, dataset, target, Split("random", 0, self.max_e_form), minimum=1
