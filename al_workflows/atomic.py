@@ -9,8 +9,8 @@ from uuid import uuid4
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes ``path`` if the block succeeds."""
-    scratch = path.with_name(f".{uuid4().hex}.partial")
+    """Yield a scratch path that becomes ``path`` if the block succeeds. It has the same extensions."""
+    scratch = path.with_name(f".partial-{uuid4().hex}{''.join(path.suffixes[-2:])[-20:]}")
     try:
         yield scratch
         with scratch.open("rb+") as written:

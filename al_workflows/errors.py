@@ -1,9 +1,12 @@
 """The errors that the package raises on purpose."""
 
+import os
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from itertools import islice
+from traceback import walk_tb
 
 
 class InputError(ValueError):
@@ -26,6 +29,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}.{hint} Available: {first_few(choices, 20) or 'none'}")
 
 
+def require_extra(extra: str, *modules: str) -> None:
+    """Name the optional extra to install, if one of its modules is missing."""
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f'{missing[0]} is not installed. Add the extra {extra!r}: in the clone, pip install ".[{extra}]"'
+        )
+
+
 def first_few(names: Iterable[object], limit: int = 5) -> str:
     """Join the first ``limit`` names, with an ellipsis if there are more."""
     shown = [str(name) for name in islice(names, limit + 1)]
@@ -35,3 +46,24 @@ def first_few(names: Iterable[object], limit: int = 5) -> str:
 def without_credentials(text: str) -> str:
     """Remove the user, password and options from every URI in a text."""
     return re.sub(r"(\w://)(?:\S*@)?([^\s?]*)\S*", r"\1\2", text)
+
+
+def describe_error(error: Exception) -> str:
+    """Return a failure as one line that holds no password."""
+    from pydantic import ValidationError
+
+    if isinstance(error, ValidationError):  # its own text quotes the input, which may be a store's settings
+        message = f"{error.title}: " + "; ".join(
+            f"{'.'.join(map(str, e['loc']))} {e['msg']}" for e in error.errors()
+        )
+    elif isinstance(error, InputError | JobError | StoreError | OSError):
+        message = str(error)
+    else:
+        message = f"{type(error).__name__}: {error}"
+    lines = without_credentials(message).strip().splitlines() or [type(error).__name__]
+    # jobflow reads its settings when it is first imported, wherever that happens.
+    if any(
+        frame.f_globals.get("__name__") == "jobflow.settings" for frame, _ in walk_tb(error.__traceback__)
+    ):
+        lines[0] = f"{os.environ.get('JOBFLOW_CONFIG_FILE', '~/.jobflow.yaml')} cannot be used: {lines[0]}"
+    return lines[0]

@@ -1,27 +1,34 @@
 """The table of materials: ids, lattices, sites and labels, as Arrow columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import gemmi
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.errors import InputError
 
 if TYPE_CHECKING:
-    from pymatgen.core import IStructure, Structure
+    from pymatgen.core import Structure
 
 STRUCTURE_COLUMNS = {
     "lattice": pa.large_list(pa.float64()),
     "numbers": pa.large_list(pa.int64()),
     "frac_coords": pa.large_list(pa.float64()),
 }
+GIVEN_DESCRIPTORS = "descriptors"
+READ_ERROR = "read_error"
 UNITS = {"e_form": "eV/atom", "band_gap": "eV", "bulk_modulus": "GPa"}
 LAST_ELEMENT = 118
+SYMBOLS = [gemmi.Element(number).name for number in range(LAST_ELEMENT + 1)]
 MAX_SITES = 20_000
 MAX_LATTICE_LENGTH = 10_000  # Å
 MIN_VOLUME_PER_SITE = 0.1  # Å³
@@ -53,6 +60,8 @@ class Materials:
     """Materials, one per row. A row's structure may be broken: see `defects`.
 
     The table has a unique ``material_id``, the `STRUCTURE_COLUMNS` with no nulls, and any other columns.
+    A table that came with features in place of structures has them in `GIVEN_DESCRIPTORS`, and no sites.
+    `READ_ERROR`, if it is there, says why a row's structure could not be read.
     `sources.loading.load` makes one from a user's data.
     """
 
@@ -62,16 +71,19 @@ class Materials:
     def __len__(self) -> int:
         return len(self.table)
 
-    @classmethod
-    def from_structures(cls, structures: Sequence["IStructure"], ids: Sequence[str]) -> Self:
-        """Tabulate pymatgen structures. Oxidation states are ignored; a disordered site gets number 0."""
-        columns = {
-            "lattice": [structure.lattice.matrix.ravel() for structure in structures],
-            "numbers": [_atomic_numbers(structure) for structure in structures],
-            "frac_coords": [structure.frac_coords.ravel() for structure in structures],
-        }
-        typed = {name: pa.array(values, STRUCTURE_COLUMNS[name]) for name, values in columns.items()}
-        return cls(pa.table({"material_id": pa.array(ids, pa.string()), **typed}))
+    @property
+    def has_structures(self) -> bool:
+        """Whether the rows are structures, not just their descriptors."""
+        return GIVEN_DESCRIPTORS not in self.table.column_names
+
+    @property
+    def defining_columns(self) -> list[str]:
+        """The columns that say what each material is."""
+        return [
+            name
+            for name in (*STRUCTURE_COLUMNS, GIVEN_DESCRIPTORS, READ_ERROR)
+            if name in self.table.column_names
+        ]
 
     def structures(self) -> Iterator["Structure"]:
         """Yield well-formed rows as pymatgen structures, with their sites wrapped into the cell."""
@@ -98,9 +110,11 @@ class Materials:
 
     @cached_property
     def structure_hashes(self) -> pa.Array:
-        """A 16-byte digest of each row's exact lattice and sites."""
+        """A 16-byte digest of each row's exact `defining_columns`."""
         digests = [blake2b(digest_size=16) for _ in range(len(self))]
-        for name in STRUCTURE_COLUMNS:
+        for row, error in self._read_errors().items():
+            digests[row].update(error.encode())
+        for name in (name for name in self.defining_columns if name != READ_ERROR):
             values, offsets = self._flat(name)
             bounds = offsets.tolist()
             for digest, start, stop in zip(digests, bounds, bounds[1:], strict=False):
@@ -153,6 +167,8 @@ class Materials:
         reasons = np.full(len(self), "", dtype=object)
         for reason, failed in reversed(checks.items()):
             reasons[failed] = reason
+        for row, error in self._read_errors().items():
+            reasons[row] = error
         return reasons
 
     def mean_over_sites(self, by_number: Floats) -> Floats:
@@ -161,12 +177,20 @@ class Materials:
         values = by_number.take(self._flat("numbers")[0], mode="clip")
         return np.bincount(np.repeat(np.arange(len(self)), counts), values, len(self)) / np.maximum(counts, 1)
 
+    def elements(self) -> list[str]:
+        """Return the symbols of the elements present. Every row must be free of `defects`."""
+        return [SYMBOLS[number] for number in np.unique(self._flat("numbers")[0])]
+
     def compositions(self) -> list[str]:
         """Return each row's reduced formula with its elements in alphabetical order, such as ``O2Si``."""
-        from pymatgen.core.periodic_table import Element
-
-        symbols = ["X", *(Element.from_Z(number).symbol for number in range(1, LAST_ELEMENT + 1))]
-        alphabet = np.argsort(symbols)
+        if not self.has_structures:
+            given = (
+                self.table["formula"].to_pylist()
+                if "formula" in self.table.column_names
+                else [None] * len(self)
+            )
+            return list(map(cache(_reduced), given))
+        symbols, alphabet = SYMBOLS, np.argsort(SYMBOLS)
         numbers, _ = self._flat("numbers")
         letters = np.argsort(alphabet)[np.where((numbers < 1) | (numbers > LAST_ELEMENT), 0, numbers)]
         owners = np.repeat(np.arange(len(self)), self.site_counts())
@@ -179,6 +203,10 @@ class Materials:
         for row, number, count in zip(*terms, strict=True):
             formulas[row] += symbols[number] if count == 1 else f"{symbols[number]}{count}"
         return formulas
+
+    def _read_errors(self) -> dict[int, str]:
+        errors = self.table[READ_ERROR].to_pylist() if READ_ERROR in self.table.column_names else []
+        return {row: error for row, error in enumerate(errors) if error}
 
     def _lengths(self, column: str) -> Ints:
         return np.asarray(pc.list_value_length(self.table[column]), dtype=np.int64)
@@ -194,11 +222,51 @@ class Materials:
         return marked
 
 
+def site_cost(n_sites: ArrayLike) -> Floats:
+    """Return the estimated cost of a DFT calculation: the number of sites, cubed."""
+    return np.asarray(np.power(n_sites, 3.0))
+
+
+def element_fractions(compositions: Iterable[str]) -> Floats:
+    """Return the share of each of `SYMBOLS` in each of `Materials.compositions`."""
+    distinct: dict[str, int] = {}
+    rows = [distinct.setdefault(composition, len(distinct)) for composition in compositions]
+    amounts, numbers = (
+        np.zeros((len(distinct), len(SYMBOLS)), np.float32),
+        {symbol: n for n, symbol in enumerate(SYMBOLS)},
+    )
+    for row, composition in enumerate(distinct):
+        for symbol, count in re.findall(r"([A-Z][a-z]*)([\d.]*)", composition):
+            amounts[row, numbers.get(symbol, 0)] = float(count or 1)
+    fractions: Floats = (amounts / np.maximum(amounts.sum(axis=1, keepdims=True), 1e-9))[rows]
+    return fractions
+
+
+def holds_any(fractions: Floats, elements: Mask) -> Mask:
+    """Mark the rows of `element_fractions` with any of the marked elements."""
+    return np.asarray(fractions[:, elements].any(axis=1))
+
+
+def element_symbols(names: Iterable[str]) -> list[str]:
+    """Return the symbols that some names spell in any letter case."""
+    symbols = sorted({name.strip().capitalize() for name in names})
+    for symbol in {*symbols} - {*SYMBOLS[1:]}:
+        raise InputError(f"{symbol!r} is not the symbol of an element")
+    return symbols
+
+
 def dropped_table(ids: ArrayLike, reasons: ArrayLike) -> pa.Table:
     """Return the ``material_id`` and ``reason`` of the materials whose reason is not empty."""
     table = pa.table({"material_id": pa.array(ids, pa.string()), "reason": pa.array(reasons, pa.string())})
     return table.filter(pc.not_equal(table["reason"], ""))
 
 
-def _atomic_numbers(structure: "IStructure") -> list[int]:
-    return [site.specie.Z if site.is_ordered else 0 for site in structure]
+def _reduced(formula: str | None) -> str:
+    from pymatgen.core import Composition
+
+    try:
+        amounts = Composition(formula or "").get_el_amt_dict()
+    except ValueError:
+        return ""
+    unit = math.gcd(*map(round, amounts.values())) or 1
+    return "".join(name + f"{amounts[name] / unit:g}" * (amounts[name] != unit) for name in sorted(amounts))

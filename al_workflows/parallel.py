@@ -1,7 +1,7 @@
 """Compiled kernels, and the threads that run them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
@@ -12,11 +12,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function with numba: cached on disk, and free of the GIL.
-
-    Kernels call only kernels of their own file, because numba's cache notices no change elsewhere.
-    """
-    return _compile(function, fastmath=False)
+    """Compile a function with numba: cached on disk, and free of the GIL."""
+    return _compile(function)
 
 
 def vectorized_kernel(function: Function) -> Function:
@@ -24,11 +21,15 @@ def vectorized_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
-def _compile(function: Function, fastmath: bool | set[str]) -> Function:
+def inlined_kernel(function: Function) -> Function:
+    """Compile a small function into each kernel that calls it, so that the caller's loops vectorize."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, **options: Any) -> Function:
     from numba import njit
 
-    options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    return cast("Function", njit(**options)(function))
+    return cast("Function", njit(cache=True, nogil=True, error_model="numpy", **options)(function))
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -40,18 +41,24 @@ def one_blas_thread() -> AbstractContextManager[object]:
 
 
 def usable_cores() -> int:
-    """Return how many cores this process may use: its CPU quota, capped by ``OMP_NUM_THREADS``."""
+    """Return how many cores this process may use: its CPU quota, capped by OpenMP's and Slurm's."""
     from joblib import cpu_count
 
-    cores: int = cpu_count()
-    cap = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(cap)) if cap.isdigit() and int(cap) > 0 else cores
+    caps = (
+        os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE")
+    )
+    return min([int(cpu_count()), *(int(cap) for cap in caps if cap.isdigit() and int(cap) > 0)])
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Apply a function that releases the GIL to each item, on all usable cores, keeping the order."""
+    return list(thread_stream(function, items))
+
+
+def thread_stream(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Do what `thread_map` does, but yield each result when it is ready."""
     with ThreadPoolExecutor(usable_cores()) as threads:
-        return list(threads.map(function, items))
+        yield from threads.map(function, items)
 
 
 def slices(length: int, size: int) -> list[slice]:

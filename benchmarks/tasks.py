@@ -10,12 +10,14 @@ import al_workflows
 from al_workflows.evaluation.curves import head_size, measure
 from al_workflows.evaluation.labels import read_targets
 from al_workflows.evaluation.splits import Split
+from al_workflows.features.environments import describe_environments
 from al_workflows.materials import Materials
 from al_workflows.models.catalog import XGB_FAST
+from al_workflows.models.inputs import Inputs
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import Pool
-from al_workflows.sources.ids import load_ids, match_old_ids
-from al_workflows.sources.loading import load
+from al_workflows.sources.loading import load, load_ids
+from al_workflows.sources.names import match_old_ids
 
 TASKS = {
     "jarvis-e_form": ("jarvis_2021_sample", "e_form"),
@@ -45,12 +47,13 @@ class Task(NamedTuple):
 
 
 @cache
-def _described(file: str) -> tuple[Materials, np.ndarray]:
+def _described(file: str) -> tuple[Materials, Inputs]:
     path = data_file(f"{file}.parquet")
     materials = load(path).materials
     order = materials.ids.argsort()
-    features = al_workflows.featurize(path).drop(columns="material_id").loc[order]
-    return materials.take(order), features.to_numpy(np.float32)
+    features = al_workflows.featurize(path).drop(columns="material_id").loc[order].to_numpy(np.float32)
+    materials = materials.take(order)
+    return materials, Inputs(features, {"environments": describe_environments(materials).values})
 
 
 def load_task(name: str, seed: int) -> Task:

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from al_workflows.cli.app import main
-from al_workflows.sources.releases import RELEASES
+from al_workflows.sources.databases.catalog import DEMO_FILES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -24,6 +24,8 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("JOBFLOW_CONFIG_FILE", str(tmp_path / "no-store.yaml"))
     for name in ("ALW_WORKSPACE", "ALW_DEBUG", "JOBFLOW_JOB_STORE"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("ALW_CACHE", "ATOMGPTLAB_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path / name.lower()))
     monkeypatch.chdir(tmp_path)
 
 
@@ -37,7 +39,7 @@ def real_data():
 @pytest.fixture
 def alloys():
     """400 demo materials; the first 300 are in the old release."""
-    return pd.read_parquet(RELEASES["demo"]).iloc[1700:2100].reset_index(drop=True)
+    return pd.read_parquet(DEMO_FILES["demo"]).iloc[1700:2100].reset_index(drop=True)
 
 
 @pytest.fixture

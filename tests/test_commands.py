@@ -20,7 +20,7 @@ def test_the_demo_from_replay_to_subset(alw):
     code, out, err = alw("replay", "demo", "--name", "first")
     assert code == 0
     assert "EMT" in out
-    assert "Ranking by" in err or "Featurizing" in err
+    assert "Ranking by" in err or "Computing descriptors" in err
     assert "with the model xgb-fast and the strategy" in out
     assert "not from DFT" in Path(out.split("Report: ")[1].strip()).read_text(encoding="utf-8")
 
@@ -140,7 +140,7 @@ def assert_one_message(result, expected):
         ("replay alloys.parquet --target eform", "unknown target 'eform'. Did you mean 'e_form'?"),
         ("replay alloys.parquet", "--target"),
         ("replay absent.parquet --target e_form", "no file, folder or release named 'absent.parquet'"),
-        ("replay old.csv --target e_form", "cannot be read as a Parquet table"),
+        ("replay old.csv --target e_form", "old.csv has no structures"),
         ("replay absent.yaml", "no study file"),
         ("replay few.parquet --target e_form", "only 4 materials of few.parquet have a usable e_form label"),
         ("replay alloys.parquet --target e_form --old-ids few.parquet", "only 4 labelled old materials"),

@@ -14,7 +14,7 @@ import al_workflows
 from al_workflows.features.descriptors import LABELS, describe
 from al_workflows.features.elements import PROPERTIES, element_data
 from al_workflows.features.voronoi import tessellate
-from al_workflows.materials import MAX_SITES, Materials
+from al_workflows.materials import MAX_SITES
 from al_workflows.sources.loading import load
 
 ROCK_SALT = Structure.from_spacegroup(225, Lattice.cubic(5.6), ["Na", "Cl"], [[0, 0, 0], [0.5, 0.5, 0.5]])
@@ -43,7 +43,7 @@ def features(*structures):
 
 
 def faces_of(structure, **options):
-    return tessellate(Materials.from_structures([structure], ["x"]).crystals(), **options)
+    return tessellate(load([structure]).materials.crystals(), **options)
 
 
 def assert_cells_fill(structure):

@@ -44,7 +44,7 @@ def test_rf_is_scikit_learns_forest_with_the_papers_settings():
 
 def test_xgb_is_a_boosted_forest_of_four_trees():
     booster = resolve_model("XGB").with_params({"n_estimators": 3}).fit(X, Y, seed=0)
-    assert booster.apply(X).reshape(len(X), -1).shape[1] == 12
+    assert booster.estimator.apply(X).reshape(len(X), -1).shape[1] == 12
 
 
 @pytest.mark.parametrize("model", [FOREST, BOOSTER, "kernel", *OWN])
@@ -123,7 +123,7 @@ def test_local_experts_are_nearly_as_good_as_the_exact_kernel_model():
     (features, labels), (unseen, truth) = smooth_data(1500, 0), smooth_data(2000, 1)
     specs = resolve_model("kernel"), resolve_model("kernel").with_params({"max_rows": 500})
     exact, local = (spec.fit(features, labels, seed=0) for spec in specs)
-    assert local.members_.shape == (8, 500)
+    assert local.estimator.members_.shape == (8, 500)
     assert np.std(local.predict(unseen) - truth) < 1.1 * np.std(exact.predict(unseen) - truth) < 0.35
 
 

@@ -12,8 +12,8 @@ from al_workflows.selection import covariance
 from al_workflows.selection.covariance import Needs, choose_batch
 from al_workflows.selection.ranking import Pool, rank
 from al_workflows.selection.screening import implausible
+from al_workflows.sources.databases.catalog import DEMO_FILES
 from al_workflows.sources.loading import load
-from al_workflows.sources.releases import RELEASES
 
 
 def normal(*shape, seed=0):
@@ -75,7 +75,7 @@ def test_wild_labels_are_flagged_and_ranked_last():
 
 @pytest.mark.parametrize("strategy", [VARIANCE, ERROR], ids=lambda strategy: strategy.name)
 def test_a_fifth_beats_a_random_fifth_of_a_lopsided_release(strategy):
-    demo = pd.read_parquet(RELEASES["demo"])[:2000]
+    demo = pd.read_parquet(DEMO_FILES["demo"])[:2000]
     result = al_workflows.replay(
         demo, target="e_form", strategies=[strategy], models=["xgb-light"], fractions=[0.2], test_fraction=0.4
     )

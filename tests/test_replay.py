@@ -11,6 +11,7 @@ from small import BOOSTER, FOREST, PRUNE, rankings, replay
 import al_workflows
 from al_workflows import InputError
 from al_workflows.features import descriptors
+from al_workflows.features.kinds import KINDS
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.pruning import Pruning
 from al_workflows.stores import datasets
@@ -22,7 +23,7 @@ def fits(monkeypatch):
     seen, fit = [], ModelSpec.fit
 
     def recorded(self, features, labels, *, seed):
-        seen.append((self.name, features.tobytes(), seed))
+        seen.append((self.name, np.asarray(features).tobytes(), seed))
         return fit(self, features, labels, seed=seed)
 
     monkeypatch.setattr(ModelSpec, "fit", recorded)
@@ -111,9 +112,8 @@ def test_no_fit_is_done_twice(alloys, fits):
 
 def test_a_new_release_costs_only_its_new_structures(alloys, monkeypatch):
     counts, describe = [], descriptors.describe
-    monkeypatch.setattr(
-        descriptors, "describe", lambda materials: counts.append(len(materials)) or describe(materials)
-    )
+    counting = KINDS["descriptors"]._replace(compute=lambda some: counts.append(len(some)) or describe(some))
+    monkeypatch.setitem(KINDS, "descriptors", counting)
     monkeypatch.setattr(datasets, "PART_SIZE", 64)
     al_workflows.featurize(alloys[::2], workspace="cache")
     renamed = alloys[::-1].assign(material_id=lambda frame: "new-" + frame["material_id"])
@@ -167,4 +167,4 @@ def test_users_text_stays_text_in_the_report(alloys):
     assert result.report.parent == Path("alw-workspace/reports")
     assert "<script" not in page
     assert "&lt;img src=x&gt;" in page
-    assert page.count("data:image/svg+xml") == 2
+    assert page.count("data:image/svg+xml") == 4

@@ -119,7 +119,7 @@ def test_forest_uncertainty_is_the_ninety_percent_width():
 @pytest.mark.parametrize("k", [2, 20])
 def test_ibug_equals_brute_force(k):
     pool, candidates = make_pool(2500), make_pool(40, seed=1).features
-    booster = BOOSTER.fit(*pool[:2], seed=0)
+    booster = BOOSTER.fit(*pool[:2], seed=0).estimator
     known = booster.apply(pool.features)
     expected = []
     for leaves in booster.apply(candidates):

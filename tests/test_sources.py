@@ -7,10 +7,10 @@ import pytest
 from pymatgen.core import Composition
 
 from al_workflows import InputError
-from al_workflows.sources import loading
+from al_workflows.sources import records
 from al_workflows.sources.export import write_table
-from al_workflows.sources.ids import load_ids, match_old_ids
-from al_workflows.sources.loading import load
+from al_workflows.sources.loading import load, load_ids
+from al_workflows.sources.names import match_old_ids
 
 
 def content(source):
@@ -72,7 +72,7 @@ def test_a_bad_table_names_its_fault(alloys, change, message):
 
 
 def test_too_many_rows_are_refused(alloys_file, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_MATERIALS", 399)
+    monkeypatch.setattr(records, "MAX_MATERIALS", 399)
     with pytest.raises(InputError, match="400 rows; the limit is 399"):
         load(alloys_file)
 

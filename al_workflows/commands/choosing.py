@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow as pa
 
-from al_workflows.commands.delivery import deliver
+from al_workflows.commands.delivery import deliver, joined
+from al_workflows.commands.running import LaunchPadLike, Submission, open_runner
 from al_workflows.commands.staging import stage
 from al_workflows.errors import InputError
 from al_workflows.evaluation.labels import read_targets
 from al_workflows.evaluation.splits import MAX_E_FORM
-from al_workflows.flows.jobs import run_here
 from al_workflows.flows.pruning import PruneMaker
 from al_workflows.flows.selecting import Batch, SelectMaker
 from al_workflows.materials import dropped_table
+from al_workflows.models.catalog import ModelLike, Training, resolve_model
+from al_workflows.selection.catalog import resolve_selector, resolve_strategy
 from al_workflows.selection.ranking import Strategy
-from al_workflows.sources.export import check_output
+from al_workflows.sources.export import STRUCTURE_FORMATS, check_output
 from al_workflows.sources.loading import Data, load
 from al_workflows.stores.queries import ranked_materials
-from al_workflows.stores.workspace import open_archive
 
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
@@ -38,16 +39,20 @@ def prune(
     strategy: str | Strategy = "error-reduction",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
+    guide: ModelLike | Sequence[ModelLike] | None = None,
+    epochs: int | None = None,
+    device: str | None = None,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
+    launchpad: LaunchPadLike = False,
     workspace: str | Path | None = None,
-) -> pd.DataFrame:
+) -> pd.DataFrame | Submission:
     """Return the most informative part of a labelled data set.
 
     Parameters
     ----------
     data
-        A Parquet file, a named release or a data frame.
+        Any input: a file, a folder, a named release, a data frame or a maggma store.
     target
         The column to learn, or several that one subset must serve.
     keep
@@ -59,7 +64,11 @@ def prune(
         The same seed gives the same ranking.
     max_e_form
         Materials with a higher formation energy, in eV/atom, are dropped. None keeps them.
-    output, featurizer, workspace
+    guide
+        The strategy's model, in place of its own; for ``qbc``, the committee.
+    epochs, device
+        As for `train`, if a guide is ``alignn``.
+    output, featurizer, launchpad, workspace
         As for `featurize`.
 
     Returns
@@ -69,13 +78,17 @@ def prune(
         frame is ``data`` for any other command. ``attrs["dropped"]`` gives the materials that are unusable
         or whose labels are suspect.
     """
-    check_output(output, inputs=[data])
+    check_output(output, inputs=[data], formats=STRUCTURE_FORMATS)
+    strategy = _guided(resolve_strategy(strategy), guide, Training(epochs, device))
     maker = PruneMaker(strategy=strategy, keep=keep, max_e_form=max_e_form, seed=seed)
-    target = _joined(target)
+    target = joined(target)
     source = load(data, target=target)
-    with open_archive(workspace) as archive:
+    with open_runner(workspace, launchpad) as runner:
+        archive = runner.archive
         (dataset,), features = stage(archive, source, featurizer=featurizer)
-        result = run_here(replace(maker, featurizer=features).make(dataset, target), archive)
+        result = runner.run(replace(maker, featurizer=features).make(dataset, target))
+        if isinstance(result, Submission):
+            return result
         kept, split, ranking = result["kept"], result["split"], result["ranking"]
         frame = ranked_materials(archive, ranking, dataset.key, head=kept.n)
         suspects = archive.blobs.get_table(ranking.suspects)["material_id"].to_pandas()
@@ -89,7 +102,7 @@ def prune(
             "%s: xgb-fast has an RMSE of %.3g with these %s materials and %.3g with all %s, on %s held out",
             *(name, rmse, f"{kept.n:,}", full, f"{split.n_pool:,}", f"{split.n_id_test:,}"),
         )
-    return deliver(frame, pa.concat_tables(dropped), output)
+    return deliver(frame, pa.concat_tables(dropped), output, split.targets)
 
 
 def select(
@@ -104,10 +117,14 @@ def select(
     strategy: str | Strategy = "variance-reduction",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
+    guide: ModelLike | Sequence[ModelLike] | None = None,
+    epochs: int | None = None,
+    device: str | None = None,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
+    launchpad: LaunchPadLike = False,
     workspace: str | Path | None = None,
-) -> pd.DataFrame:
+) -> pd.DataFrame | Submission:
     """Return the candidates whose labels would teach a model most.
 
     Parameters
@@ -128,7 +145,7 @@ def select(
         Let nearly empty and far too small cells be chosen.
     strategy
         A name, which gets the ``paper`` preset's settings, or a `Selector`.
-    seed, max_e_form, output, featurizer, workspace
+    seed, max_e_form, guide, epochs, device, output, featurizer, launchpad, workspace
         As for `prune`.
 
     Returns
@@ -136,11 +153,12 @@ def select(
     pandas.DataFrame
         The columns that `prune` returns.
     """
-    check_output(output, inputs=[data, candidates])
+    check_output(output, inputs=[data, candidates], formats=STRUCTURE_FORMATS)
+    strategy = _guided(resolve_selector(strategy), guide, Training(epochs, device))
     maker = SelectMaker(
         strategy=strategy, batch=Batch(n, budget, cost, keep_implausible), max_e_form=max_e_form, seed=seed
     )
-    target = None if target is None else _joined(target)
+    target = None if target is None else joined(target)
     sources = [load(candidates, id_prefix="candidate-")]
     if data is not None:
         if target is None:
@@ -151,10 +169,12 @@ def select(
         else:
             logger.warning("%s has no usable %s label, so nothing is learned from it", known.name, target)
 
-    with open_archive(workspace) as archive:
+    with open_runner(workspace, launchpad) as runner:
+        archive = runner.archive
         (offered, *labelled), features = stage(archive, *sources, featurizer=featurizer)
         flow = replace(maker, featurizer=features).make(labelled[0] if labelled else None, offered, target)
-        result = run_here(flow, archive)
+        if isinstance(result := runner.run(flow), Submission):
+            return result
         chosen = ranked_materials(archive, result["selection"], offered.key)
         ids, reasons = [], []
         for part, role in (("split", "not learned from"), ("selection", "not a candidate")):
@@ -167,5 +187,10 @@ def select(
     return deliver(chosen, dropped_table(ids, reasons), output)
 
 
-def _joined(target: str | Sequence[str]) -> str:
-    return target if isinstance(target, str) else ",".join(target)
+def _guided(
+    strategy: Strategy, guide: ModelLike | Sequence[ModelLike] | None, training: Training
+) -> Strategy:
+    given = strategy.models if guide is None else guide if isinstance(guide, list | tuple) else [guide]
+    models = [training.apply(resolve_model(model)) for model in given]  # type: ignore[arg-type]
+    training.check(models)
+    return strategy.with_models(models) if models else strategy

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +14,19 @@ from al_workflows.sources.export import dropped_path, write_table
 logger = logging.getLogger(__name__)
 
 
-def deliver(frame: pd.DataFrame, dropped: pa.Table, output: str | Path | None) -> pd.DataFrame:
+def deliver(
+    frame: pd.DataFrame, dropped: pa.Table, output: str | Path | None, targets: Sequence[str] = ()
+) -> pd.DataFrame:
     """Write the table if asked, and return it with ``attrs["dropped"]``, each left-out id's reason."""
     if output is not None:
-        write_table(frame, output)
+        write_table(frame, output, targets)
     frame.attrs["dropped"] = list_dropped(dropped, output)
     return frame
+
+
+def joined(target: str | Sequence[str]) -> str:
+    """Return one target, or several joined by commas."""
+    return target if isinstance(target, str) else ",".join(target)
 
 
 def list_dropped(dropped: pa.Table, output: str | Path | None) -> dict[str, str]:

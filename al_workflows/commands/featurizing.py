@@ -19,6 +19,8 @@ from al_workflows.sources.loading import Data, load
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
+    from al_workflows.commands.running import LaunchPadLike, Submission
+
 logger = logging.getLogger(__name__)
 
 
@@ -27,20 +29,24 @@ def featurize(
     *,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
+    launchpad: "LaunchPadLike" = False,
     workspace: str | Path | None = None,
-) -> pd.DataFrame:
+) -> "pd.DataFrame | Submission":
     """Compute the paper's 273 descriptors, equal to matminer's.
 
     Parameters
     ----------
     data
-        A Parquet file, a named release, a data frame, or pymatgen structures in a list or keyed by id.
+        A file, a folder, a named release, a data frame, a maggma store, or structures in a list or by id.
     output
         A file to write; its extension picks the format.
     featurizer
         A matminer featurizer to use instead.
+    launchpad
+        Send the work to FireWorks, and return a `Submission` until it is done: the LaunchPad's file, or
+        True for the one that FireWorks finds itself.
     workspace
-        Where features are cached. Data that is in memory is cached only if this is given.
+        A folder for results, or a ``jobflow.yaml``. Data that is in memory is cached only if this is given.
 
     Returns
     -------
@@ -49,7 +55,9 @@ def featurize(
         row; ``attrs["dropped"]`` gives its reason.
     """
     check_output(output, inputs=[data])
-    materials, (labels, values, reasons) = features_of(data, featurizer, workspace)
+    if not isinstance(result := features_of(data, featurizer, workspace, launchpad), tuple):
+        return result
+    materials, (labels, values, reasons) = result
     good = np.flatnonzero(reasons == "")
     if featurizer is None and (imputed := has_imputed_data(materials)[good].sum()):
         logger.warning(
@@ -61,22 +69,27 @@ def featurize(
 
 
 def features_of(
-    data: Data, featurizer: "BaseFeaturizer | None", workspace: str | Path | None
-) -> tuple[Materials, Features]:
+    data: Data,
+    featurizer: "BaseFeaturizer | None",
+    workspace: str | Path | None,
+    launchpad: "LaunchPadLike" = False,
+) -> "tuple[Materials, Features] | Submission":
     """Return materials and their features, in the order of the input."""
     source = load(data)
     if featurizer is not None:
         return source.materials, describe_with(featurizer, source.materials)
-    if workspace is None and not isinstance(data, str | Path):
+    if workspace is None and not launchpad and not isinstance(data, str | Path):
         return source.materials, describe(source.materials)
 
     # Importing jobflow takes longer than featurizing thousands of structures.
+    from al_workflows.commands.running import Submission, open_runner
     from al_workflows.commands.staging import stage
-    from al_workflows.flows.jobs import run_here
     from al_workflows.stores.feature_cache import FeatureCache
-    from al_workflows.stores.workspace import open_archive
 
-    with open_archive(workspace) as archive:
-        (dataset,), maker = stage(archive, source)
-        method = run_here(maker.make(dataset), archive).method
-        return source.materials, FeatureCache(archive, method).read(source.materials.structure_hashes)
+    with open_runner(workspace, launchpad) as runner:
+        (dataset,), maker = stage(runner.archive, source)
+        if isinstance(result := runner.run(maker.make(dataset)), Submission):
+            return result
+        return source.materials, FeatureCache(runner.archive, result.method).read(
+            source.materials.structure_hashes
+        )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,20 @@ import pandas as pd
 from al_workflows.atomic import replacing
 from al_workflows.commands.delivery import deliver, list_dropped
 from al_workflows.commands.featurizing import features_of
+from al_workflows.commands.running import LaunchPadLike, Submission, open_runner
 from al_workflows.commands.staging import stage
 from al_workflows.errors import InputError, first_few
+from al_workflows.evaluation.labels import single_target
 from al_workflows.evaluation.splits import MAX_E_FORM
-from al_workflows.flows.jobs import run_here
+from al_workflows.features.kinds import KINDS
+from al_workflows.features.table import Features
 from al_workflows.flows.training import TrainMaker
-from al_workflows.materials import dropped_table
-from al_workflows.models.catalog import ModelLike
+from al_workflows.materials import Materials, dropped_table
+from al_workflows.models.catalog import ModelLike, Training, resolve_model
+from al_workflows.models.inputs import Inputs, Rows
 from al_workflows.models.saving import TrainedModel
 from al_workflows.sources.export import check_output
 from al_workflows.sources.loading import Data, load
-from al_workflows.stores.workspace import open_archive
 
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
@@ -33,27 +36,38 @@ def train(
     model: ModelLike = "ensemble",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
+    epochs: int | None = None,
+    device: str | None = None,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
+    launchpad: LaunchPadLike = False,
     workspace: str | Path | None = None,
-) -> TrainedModel:
+) -> TrainedModel | Submission:
     """Fit a model on every usable material.
 
     Parameters
     ----------
-    data, target, seed, max_e_form, featurizer, workspace
+    data, target, seed, max_e_form, featurizer, launchpad, workspace
         As for `prune`.
     model
         A name, or any scikit-learn regressor.
+    epochs, device
+        For ``alignn``: 50 epochs by default, on CUDA if it is there and else on the CPU.
     output
         The model file to write. It holds no pickle.
     """
     check_output(output, inputs=[data], formats=())
+    training = Training(epochs, device)
+    training.check([model := training.apply(resolve_model(model))])
     maker = TrainMaker(model=model, max_e_form=max_e_form, seed=seed)
     source = load(data, target=target)
-    with open_archive(workspace) as archive:
+    target = single_target(source.materials.table, target)
+    with open_runner(workspace, launchpad) as runner:
+        archive = runner.archive
         (dataset,), features = stage(archive, source, featurizer=featurizer)
-        result = run_here(replace(maker, featurizer=features).make(dataset, target), archive)
+        result = runner.run(replace(maker, featurizer=features).make(dataset, target))
+        if isinstance(result, Submission):
+            return result
         content = archive.blobs.get(result["model"].file)
         if output is not None:
             with replacing(Path(output).expanduser()) as scratch:
@@ -66,6 +80,7 @@ def predict(
     model: TrainedModel | str | Path,
     data: Data,
     *,
+    device: str | None = None,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
     workspace: str | Path | None = None,
@@ -76,6 +91,8 @@ def predict(
     ----------
     model
         What `train` returned, or the file that it wrote.
+    device
+        As for `train`.
     data, output, workspace
         As for `featurize`.
     featurizer
@@ -92,14 +109,27 @@ def predict(
         if not Path(model).expanduser().is_file():
             raise InputError(f"there is no model file named {str(model)!r}")
         model = TrainedModel.from_bytes(Path(model).expanduser().read_bytes(), origin=str(model))
-    materials, (labels, values, reasons) = features_of(data, featurizer, workspace)
+    spec = model.header.spec
+    Training(device=device).check([spec])
+    if device and spec.is_network:
+        model.estimator.set_params(device=device)
+    materials, (labels, values, reasons) = cast(
+        "tuple[Materials, Features]", features_of(data, featurizer, workspace)
+    )
     if list(labels) != model.header.feature_labels:
         raise InputError(
             f"the model was trained on other features ({first_few(model.header.feature_labels, 3)}): "
             "pass the same featurizer to al_workflows.predict"
         )
+    inputs: Rows = values.astype(np.float32)
+    if spec.reads != "descriptors":
+        if not materials.has_structures:
+            raise InputError(f"this {spec.name} model needs structures, and the table has only features")
+        more = KINDS[spec.reads].compute(materials)
+        inputs = Inputs(np.asarray(inputs), {spec.reads: more.values})
+        reasons = np.where(reasons == "", more.reasons, reasons)
     good = np.flatnonzero(reasons == "")
     columns = [model.header.target + end for end in ("", "_low", "_high")]
-    frame = pd.DataFrame(model.predict(values.astype(np.float32)[good]), good, columns)
+    frame = pd.DataFrame(model.predict(inputs[good]), good, columns)
     frame.insert(0, "material_id", materials.ids[good])
     return deliver(frame, dropped_table(materials.ids, reasons), output)

@@ -1,5 +1,7 @@
 """Learning curves: the errors at one size, and the share of the pool that is informative."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 from pydantic import BaseModel, Field
 
@@ -14,6 +16,7 @@ class Metrics(BaseModel):
 
     n: int
     rmse: float
+    rmse_error: float = Field(description="The standard error of the RMSE, from the sample of materials.")
     mae: float
     r2: float | None = Field(description="None if the labels are all equal.")
 
@@ -33,8 +36,9 @@ def measure(predictions: Floats, labels: Floats) -> Metrics | None:
         return None
     errors = predictions - labels
     mse = float(np.mean(errors**2))
+    spread = float(np.std(errors**2) / (2 * np.sqrt(mse * len(labels)))) if mse else 0.0
     r2 = 1 - mse / float(labels.var()) if np.ptp(labels) > 0 else None
-    return Metrics(n=len(labels), rmse=mse**0.5, mae=float(np.abs(errors).mean()), r2=r2)
+    return Metrics(n=len(labels), rmse=mse**0.5, rmse_error=spread, mae=float(np.abs(errors).mean()), r2=r2)
 
 
 def head_size(fraction: float, pool_size: int) -> int:
@@ -52,6 +56,25 @@ def crossing(fractions: Floats, rmses: Floats, *, limit: float) -> float:
         return float(fractions[-1])
     share = (rmses[last] - limit) / (rmses[last] - rmses[last + 1])
     return float(fractions[last] * (fractions[last + 1] / fractions[last]) ** share)
+
+
+class PowerLaw(NamedTuple):
+    """RMSE = ``at_whole_pool`` * fraction ** -``exponent``."""
+
+    at_whole_pool: float
+    exponent: float
+
+    @classmethod
+    def fit(cls, fractions: Floats, rmses: Floats) -> Self:
+        """Fit a curve by least squares in log-log."""
+        slope, level = np.polyfit(np.log(fractions), np.log(np.maximum(rmses, 1e-30)), 1)
+        return cls(float(np.exp(level)), float(-slope))
+
+    def fraction_at(self, rmse: float) -> float:
+        """Return the share, at most 1, at which the law reaches an RMSE; NaN if it does not fall."""
+        if self.exponent <= 0:
+            return float("nan")
+        return float(np.exp(min(np.log(self.at_whole_pool / max(rmse, 1e-30)) / self.exponent, 0)))
 
 
 def informative_fraction(

@@ -1,5 +1,6 @@
 """Labels: how a column is found and read, and which of its values a model may learn from."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,20 @@ from al_workflows.arrays import Floats
 from al_workflows.errors import InputError, first_few, unknown
 
 _NOT_LABELS = ("material_id", "formula")
-_MISSING = ("", "na", "n/a", "nan", "none", "null")
+MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
+# What the databases call each label. Of several names in one table, the earliest wins.
+LABEL_NAMES = {
+    "e_form": (
+        "e_form",
+        "formation_energy_per_atom",
+        "e_form_per_atom",
+        "form_enp",
+        "delta_e",
+        "_oqmd_delta_e",
+    ),
+    "band_gap": ("band_gap", "optb88vdw_bandgap", "op_gap", "gap opt", "gap pbe", "_oqmd_band_gap"),
+    "bulk_modulus": ("bulk_modulus", "bulk_modulus_kv", "kv", "bulk_modulus_vrh", "k_vrh"),
+}
 
 
 class Targets(NamedTuple):
@@ -39,17 +53,28 @@ def single_target(columns: pa.Table, target: str) -> str:
     """Return the name of the one column that ``target`` means."""
     first, *others = read_targets(columns, target).names
     if others:
-        raise InputError(f"only prune and select take several targets; name one of {target}")
+        raise InputError(f"a model learns one target; name one of {target}")
     return first
 
 
 def find_column(columns: pa.Table, wanted: str, *, kind: str = "target") -> str:
-    """Return the name of the column that ``wanted`` means, in any letter case."""
+    """Return the name of the column that ``wanted`` means, in any letter case or by a database's name."""
     names = [name for name in columns.column_names if name not in _NOT_LABELS]
     matches = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+    matches = matches or [
+        name
+        for name in names
+        if folded(wanted) in map(folded, LABEL_NAMES.get(name, ())[1:])
+        or (name, wanted) == ("band_gap", "bandgap")
+    ]
     if wanted not in names and len(matches) != 1:
         raise unknown(kind, wanted, (name for name in names if _can_hold_labels(columns[name].type)))
     return wanted if wanted in names else matches[0]
+
+
+def folded(name: str) -> str:
+    """Return a column's name without case, spaces, underscores and hyphens."""
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def read_labels(columns: pa.Table, name: str) -> Floats:
@@ -60,7 +85,7 @@ def read_labels(columns: pa.Table, name: str) -> Floats:
     values = column.to_pandas()
     labels: Floats = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     unread = values[np.isnan(labels) & values.notna()].astype(str)
-    if len(words := unread[~unread.str.strip().str.lower().isin(_MISSING)]):
+    if len(words := unread[~unread.str.strip().str.lower().isin(MISSING)]):
         raise InputError(
             f"the column {name!r} holds text that is not a number: {first_few(map(repr, words), 3)}"
         )

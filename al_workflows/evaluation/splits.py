@@ -36,6 +36,8 @@ class Split(MSONable):
     test_fraction: float = 0.1
     max_e_form: float | None = MAX_E_FORM
     """Materials with a higher formation energy are dropped, whatever the target."""
+    new_in_pool: bool = False
+    """Let the new materials join the pool, but for a ``test_fraction`` of them that is the OOD set."""
 
     def __post_init__(self) -> None:
         if self.grouping not in get_args(Grouping):
@@ -63,10 +65,16 @@ class Split(MSONable):
 
         The energy filter comes after the draw, so that no test label can move a material into the pool.
         """
-        old = np.flatnonzero(is_old & (reasons == ""))
-        groups = self.groups(ids[old], compositions[old])
         in_test = np.zeros(len(ids), bool)
-        in_test[old] = hold_out(groups, fraction=self.test_fraction, seed=seed)
+        for release in (is_old, ~is_old):
+            rows = np.flatnonzero(release & (reasons == ""))
+            groups = self.groups(ids[rows], compositions[rows])
+            in_test[rows] = hold_out(groups, fraction=self.test_fraction, seed=seed)
+        in_pool = ~in_test & (is_old | self.new_in_pool)
+        if self.new_in_pool and self.grouping != "random":
+            names = np.array(self.groups(ids, compositions))
+            in_test |= np.isin(names, names[in_test])
+            in_pool &= ~in_test
 
         reasons = reasons.copy()
         if self.max_e_form is not None:
@@ -74,7 +82,7 @@ class Split(MSONable):
             reasons[too_high] = f"its e_form is above {self.max_e_form:g} eV/atom"
         kept = reasons == ""
         pool, id_test, ood_test = (
-            np.flatnonzero(kept & part) for part in (is_old & ~in_test, in_test, ~is_old)
+            np.flatnonzero(kept & part) for part in (in_pool, is_old & ~in_pool, ~is_old & ~in_pool)
         )
         return Partition(pool, id_test, ood_test, reasons)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from hashlib import sha256
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -68,6 +69,11 @@ def element_data() -> ElementData:
         charges,
         np.isnan(properties).any(axis=1) | np.isnan(electronegativity),
     )
+
+
+def element_data_version() -> str:
+    """Hash the tables, which come from the installed libraries."""
+    return sha256(b"".join(table.tobytes() for table in element_data())).hexdigest()[:8]
 
 
 def has_imputed_data(materials: Materials) -> Mask:

@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats, Ints
-from al_workflows.features import polyhedra
-from al_workflows.materials import COLLAPSED_LATTICE, Crystals
+from al_workflows.features import neighbours, polyhedra
+from al_workflows.features.table import in_parts
+from al_workflows.materials import Crystals, Materials
 
-FAILURES = {
-    polyhedra.COLLAPSED: COLLAPSED_LATTICE,
-    polyhedra.COINCIDENT: f"two atoms coincide (closer than {polyhedra.MIN_DISTANCE} Å)",
-    polyhedra.INCONSISTENT: "the Voronoi cells do not fill the lattice's volume",
+FAILURES = neighbours.FAILURES | {
+    polyhedra.INCONSISTENT: "the Voronoi cells do not fill the lattice's volume"
 }
 
 
@@ -27,6 +27,11 @@ class Faces(NamedTuple):
     geometry: Floats
     """(faces, 2) the area in Å² and the distance to the neighbour in Å."""
 
+    @property
+    def reasons(self) -> list[str]:
+        """Why each structure failed; empty where it did not."""
+        return [FAILURES.get(status, "") for status in self.status.tolist()]
+
 
 def tessellate(crystals: Crystals, *, faces_per_site: int = 24) -> Faces:
     """Tessellate well-formed structures. ``faces_per_site`` is only a first guess at the space needed."""
@@ -40,3 +45,14 @@ def tessellate(crystals: Crystals, *, faces_per_site: int = 24) -> Faces:
     ):
         return Faces(status, starts, who[: starts[-1]], geometry[: starts[-1]])
     return tessellate(crystals, faces_per_site=2 * faces_per_site)
+
+
+def tessellation_defects(materials: Materials) -> NDArray[np.object_]:
+    """Return `Materials.defects`, with coincident atoms and collapsed cells too."""
+    nothing = np.zeros(len(materials))
+    return in_parts(
+        lambda crystals: (nothing[: len(crystals.lattices)], tessellate(crystals).reasons),
+        materials,
+        (),
+        nothing,
+    ).reasons

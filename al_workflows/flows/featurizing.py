@@ -1,20 +1,25 @@
-"""Featurization: one job finds what the cache lacks, and one job per part computes it."""
+"""Featurization: one job finds what the cache lacks, and one job per shard computes it."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from jobflow import Flow, Job, Maker, Response
 
+from al_workflows.arrays import Mask
+from al_workflows.errors import InputError
 from al_workflows.evaluation.labels import read_targets
-from al_workflows.features import descriptors
+from al_workflows.features.kinds import KINDS
 from al_workflows.flows.inputs import Key, MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive
 from al_workflows.materials import Materials
+from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import slices
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, FeatureShardDoc
 from al_workflows.stores.feature_cache import FeatureCache
 
+STRUCTURES_PER_JOB = 25_000
 logger = logging.getLogger(__name__)
 
 
@@ -26,56 +31,91 @@ class FeaturizeMaker(Maker):
     method: str | None = None
     """None for the 273 descriptors, or the name under which other features are in the cache already."""
 
-    def make(self, data: MaterialsInput) -> Flow:
-        """Featurize a file, a named release or a stored data set."""
+    def make(self, data: MaterialsInput, models: Iterable[ModelSpec] = ()) -> Flow:
+        """Featurize a file, a named release or a stored data set, adding whatever else ``models`` read."""
         readers, dataset = stored(data)
-        job = self.job_for(dataset)
+        job = self.job_for(dataset, models=models)
         return Flow([*readers, job], job.output, name=self.name)
 
-    def job_for(self, dataset: Key, target: Key | None = None) -> Job:
-        """Featurize the data set with this key; with a target, only the rows that have its label."""
-        return archive_job(self.name, plan_features, dataset=dataset, target=target, method=self.method)
+    def job_for(
+        self,
+        dataset: Key,
+        target: Key | None = None,
+        *,
+        models: Iterable[ModelSpec] = (),
+        after: Key | None = None,
+    ) -> Job:
+        """Featurize the data set with this key; with a target, only the rows that have its label.
 
-
-def plan_features(dataset: str, target: str | None, method: str | None) -> Response[FeatureSet]:
-    """Start a job for each part of a data set that has structures which the cache lacks."""
-    if method is not None:
-        return Response(FeatureSet(dataset=dataset, method=method))
-    archive, method = current_archive(), descriptors.method_name()
-    doc = archive.get(DatasetDoc, dataset)
-    wanted = FeatureCache(archive, method).lacks(archive.blobs.get_table(doc.facts)["structure_hash"])
-    if target is not None:
-        wanted &= read_targets(archive.blobs.get_table(doc.columns), target).reasons == ""
-    jobs = [
-        archive_job(
-            "featurize part",
-            featurize_part,
-            structures=blob,
-            rows=np.packbits(wanted[part]).tobytes().hex(),
-            method=method,
-            done_before=int(wanted[: part.start].sum()),
-            total=int(wanted.sum()),
+        Waiting for another such job's output, ``after``, keeps the two from computing the same structures.
+        """
+        extras = sorted({model.reads for model in models} - {"descriptors"})
+        return archive_job(
+            self.name,
+            plan_features,
+            dataset=dataset,
+            target=target,
+            method=self.method,
+            extras=extras,
+            after=after,
         )
-        for blob, part in zip(doc.parts, slices(doc.n_materials, doc.part_size), strict=True)
-        if wanted[part].any()
-    ]
-    features = FeatureSet(dataset=dataset, method=method)
+
+
+def plan_features(
+    dataset: str, target: str | None, method: str | None, extras: list[str], after: object
+) -> Response[FeatureSet]:
+    """Start jobs for the structures of a data set that the cache lacks."""
+    archive = current_archive()
+    doc = archive.get(DatasetDoc, dataset)
+    if "graphs" in extras and not doc.has_structures:
+        raise InputError(f"alignn needs structures, and {doc.name} has only features")
+    hashes = archive.blobs.get_table(doc.facts)["structure_hash"]
+    labelled = (
+        True if target is None else read_targets(archive.blobs.get_table(doc.columns), target).reasons == ""
+    )
+    jobs = []
+    for kind in ["descriptors"] * (method is None) + extras * doc.has_structures:
+        name = KINDS[kind].method_name()
+        wanted = FeatureCache(archive, name).lacks(hashes) & labelled
+        jobs += [
+            archive_job(
+                f"compute {kind}",
+                featurize_parts,
+                kind=kind,
+                method=name,
+                parts=parts,
+                done=done,
+                total=int(wanted.sum()),
+            )
+            for done, parts in _shards(doc, wanted)
+        ]
+    features = FeatureSet(dataset=dataset, method=method or KINDS["descriptors"].method_name())
     return Response(features, detour=jobs) if jobs else Response(features)
 
 
-def featurize_part(structures: str, rows: str, method: str, done_before: int, total: int) -> str:
-    """Featurize some rows, given as a bit mask in hexadecimal, of a blob. Return the shard's key."""
-    if method != descriptors.method_name():
-        raise RuntimeError(
-            f"this worker's libraries give the features {descriptors.method_name()}, not {method}"
-        )
-    logger.info("Featurizing: %s of %s new structures done", f"{done_before:,}", f"{total:,}")
+def _shards(dataset: DatasetDoc, wanted: Mask) -> Iterator[tuple[int, list[list[str]]]]:
+    """Group a data set's parts into jobs. Yield how many structures come before each, and its parts."""
+    parts: list[list[str]] = []
+    before = count = 0
+    for blob, rows in zip(dataset.parts, slices(dataset.n_materials, dataset.part_size), strict=True):
+        if wanted[rows].any():
+            parts.append([blob, np.packbits(wanted[rows]).tobytes().hex()])
+            count += int(wanted[rows].sum())
+        if parts and (count - before >= STRUCTURES_PER_JOB or rows.stop == dataset.n_materials):
+            yield before, parts
+            before, parts = count, []
+
+
+def featurize_parts(kind: str, method: str, parts: list[list[str]], done: int, total: int) -> None:
+    """Featurize some blobs' rows, each given as a bit mask in hexadecimal, and store them blob by blob."""
+    if method != (own := KINDS[kind].method_name()):
+        raise RuntimeError(f"this worker's libraries give the features {own}, not {method}")
     archive = current_archive()
     cache = FeatureCache(archive, method)
-    positions = np.flatnonzero(np.unpackbits(np.frombuffer(bytes.fromhex(rows), np.uint8)))
-    materials = Materials(archive.blobs.get_table(structures)).take(positions)
-    hashes = materials.structure_hashes
-    shard = archive.find(FeatureShardDoc, cache.key_of(hashes)) or cache.add(
-        hashes, descriptors.describe(materials)
-    )
-    return shard.key
+    for structures, rows in parts:
+        logger.info("Computing %s: %s of %s new structures done", kind, f"{done:,}", f"{total:,}")
+        positions = np.flatnonzero(np.unpackbits(np.frombuffer(bytes.fromhex(rows), np.uint8)))
+        materials = Materials(archive.blobs.get_table(structures)).take(positions)
+        if not archive.find(FeatureShardDoc, cache.key_of(materials.structure_hashes)):
+            cache.add(materials.structure_hashes, KINDS[kind].compute(materials))
+        done += len(materials)

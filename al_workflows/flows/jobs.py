@@ -1,14 +1,23 @@
 """Jobs that reach the store, and how a flow of them runs in this process."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from jobflow import CURRENT_JOB, Flow, Job, JobConfig, run_locally
 from jobflow.core.reference import find_and_resolve_references
 
 from al_workflows.errors import InputError, JobError, StoreError
+from al_workflows.models.checkpoints import CHECKPOINTS
+from al_workflows.models.spec import ModelSpec
+from al_workflows.parallel import usable_cores
 from al_workflows.stores.archive import Archive
+from al_workflows.stores.checkpoints import StoredCheckpoints
+
+GPU_MARK, DFT_MARK = "[gpu]", "[dft]"  # in a job's name, which is what powerups can filter by
 
 
 def archive_job(name: str, function: Callable[..., object], /, **arguments: object) -> Job:
@@ -17,18 +26,41 @@ def archive_job(name: str, function: Callable[..., object], /, **arguments: obje
     return Job(function, function_kwargs=arguments, name=name, config=JobConfig(expose_store=True))
 
 
+def fitting(name: str, models: Iterable[ModelSpec]) -> str:
+    """Return the name of a job that fits these models, marked if it wants a GPU."""
+    return f"{name} {GPU_MARK}" if any(model.wants_gpu for model in models) else name
+
+
+@contextmanager
+def checkpointing() -> Iterator[None]:
+    """Let a job's long fits keep their progress in its store."""
+    token = CHECKPOINTS.set(StoredCheckpoints(current_archive()))
+    try:
+        yield
+    finally:
+        CHECKPOINTS.reset(token)
+
+
 def current_archive() -> Archive:
     """Return the archive of the running job's store."""
+    pa.set_cpu_count(usable_cores())
     return Archive(CURRENT_JOB.store)
 
 
-def run_here(flow: Flow, archive: Archive) -> Any:
-    """Run a flow in this process and return its output. The first job that fails ends it."""
+def run_here(flow: Flow, archive: Archive, folder: Path | None = None) -> Any:
+    """Run a flow in this process, in ``folder`` if given, and return its output. A failed job ends it."""
     try:
         with warnings.catch_warnings():
             # jobflow's remarks on its own call to monty, and on the independent featurization jobs.
             warnings.filterwarnings("ignore", "cd is deprecated|Some jobs are not connected")
-            run_locally(flow, log=False, store=archive.store, raise_immediately=True, ensure_success=True)
+            run_locally(
+                flow,
+                log=False,
+                store=archive.store,
+                root_dir=folder,
+                raise_immediately=True,
+                ensure_success=True,
+            )
     except (InputError, StoreError):
         raise
     except Exception as error:

@@ -14,7 +14,11 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "fast": Preset(("random", "prune", "qbc"), ("xgb-fast",), (0.05, 0.1, 0.2, 0.3, 0.45, 0.67, 1.0)),
+    "fast": Preset(
+        ("random", "prune", "qbc", "variance-reduction", "error-reduction"),
+        ("xgb-fast",),
+        (0.05, 0.1, 0.2, 0.3, 0.45, 0.67, 1.0),
+    ),
     "paper": Preset(
         ("random", "prune", "qbc", "rf-uncertainty", "xgb-uncertainty"),
         ("xgb", "rf"),

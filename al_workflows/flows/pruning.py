@@ -10,10 +10,10 @@ from al_workflows.evaluation.curves import TOLERANCE, head_size
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
-from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.flows.jobs import archive_job, current_archive, fitting
 from al_workflows.flows.ranking import rank_job
 from al_workflows.flows.scoring import score_head
-from al_workflows.flows.splitting import split_jobs
+from al_workflows.flows.splitting import split_job
 from al_workflows.models.catalog import ModelLike, resolve_model
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
@@ -52,14 +52,14 @@ class PruneMaker(Maker):
 
     def make(self, data: MaterialsInput, target: str) -> Flow:
         """Prune a file, a named release or a stored data set, for one target or several joined by commas."""
-        readers, dataset = stored(data)
+        readers, dataset = stored(data, target=target)
         division = Split("random", 0 if self.keep else Split.test_fraction, self.max_e_form)
-        features, split = split_jobs(self.featurizer, dataset, target, division, seed=self.seed)
-        ranking = rank_job(
-            split.output.pool, resolve_strategy(self.strategy), seed=self.seed, fraction=self.keep or 1.0
-        )
+        strategy, judges = resolve_strategy(self.strategy), [] if self.keep else [resolve_model(self.judge)]
+        features = self.featurizer.job_for(dataset, target, models=[*strategy.models, *judges])
+        split = split_job(features.output, target, division, seed=self.seed)
+        ranking = rank_job(split.output.pool, strategy, seed=self.seed, fraction=self.keep or 1.0)
         kept = archive_job(
-            "size the subset",
+            fitting("size the subset", judges),
             size_subset,
             split=split.output.key,
             ranking=ranking.output.key,

@@ -12,8 +12,8 @@ from jobflow import Job
 
 from al_workflows.evaluation.curves import head_size
 from al_workflows.flows.inputs import Key
-from al_workflows.flows.jobs import archive_job, current_archive
-from al_workflows.flows.splitting import as_pool
+from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
+from al_workflows.flows.pools import read_pool
 from al_workflows.selection.ranking import Ranking, Round, Strategy, rank
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.documents import RankingDoc, RoundDoc
@@ -21,33 +21,47 @@ from al_workflows.stores.documents import RankingDoc, RoundDoc
 logger = logging.getLogger(__name__)
 
 
-def rank_job(pool: Key, strategy: Strategy, *, seed: int, fraction: float = 1.0) -> Job:
-    """Return a job that ranks the first ``fraction`` of a pool. It is given no test material."""
+def rank_job(
+    pool: Key, strategy: Strategy, *, seed: int, fraction: float = 1.0, column: int | None = None
+) -> Job:
+    """Return a job that ranks the first ``fraction`` of a pool. It is given no test material.
+
+    ``column`` picks one of several targets.
+    """
     return archive_job(
-        f"rank {strategy.name}", rank_pool, pool=pool, strategy=strategy, seed=seed, fraction=fraction
+        fitting(f"rank {strategy.name}", strategy.models),
+        rank_pool,
+        pool=pool,
+        strategy=strategy,
+        seed=seed,
+        fraction=fraction,
+        column=column,
     )
 
 
-def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float) -> RankingDoc:
+@checkpointing()
+def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float, column: int | None) -> RankingDoc:
     """Rank the pool in a blob, going on from the last round that was stored."""
     archive = current_archive()
-    rounds_key = make_key("rounds 1", pool, strategy, seed)
+    rounds_key = make_key("rounds 1", pool, strategy, seed, column)
     key = make_key("ranking 1", rounds_key, fraction)
     if found := archive.find(RankingDoc, key):
         return found
     table = archive.blobs.get_table(pool)
-    n_placed = 0
+    n_placed, rounds = 0, []
 
     def memo(number: int, compute: Callable[[], Round]) -> Round:
         nonlocal n_placed
         logger.info("Ranking by %s: %s of %s placed", strategy.name, f"{n_placed:,}", f"{len(table):,}")
-        done = _stored_round(archive, make_key("round", rounds_key, number), compute)
+        rounds.append(make_key("round", rounds_key, number))
+        done = _stored_round(archive, rounds[-1], compute)
         n_placed += len(done.positions)
         return done
 
-    ranking = rank(strategy, as_pool(table), seed=seed, head=head_size(fraction, len(table)), memo=memo)
+    materials = read_pool(archive, table, strategy.models, column)
+    ranking = rank(strategy, materials, seed=seed, head=head_size(fraction, len(table)), memo=memo)
     stored = store_ranking(archive, ranking, table["material_id"])
-    return archive.put(RankingDoc(key=key, strategy=asdict(strategy), seed=seed, **stored))
+    return archive.put(RankingDoc(key=key, strategy=asdict(strategy), seed=seed, rounds=rounds, **stored))
 
 
 def store_ranking(archive: Archive, ranking: Ranking, ids: pa.ChunkedArray) -> dict[str, Any]:

@@ -1,37 +1,30 @@
 """The replay of a release: rank the pool by each strategy, and trace each model's learning curve."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jobflow import Flow, Job, Maker
+from jobflow import Flow, Job, Maker, OutputReference
 
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.curves import TOLERANCE, informative_fraction
-from al_workflows.evaluation.labels import single_target
+from al_workflows.evaluation.curves import TOLERANCE
 from al_workflows.evaluation.splits import Split
 from al_workflows.flows.featurizing import FeaturizeMaker
-from al_workflows.flows.inputs import IdsInput, MaterialsInput, read_ids, stored
-from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.flows.inputs import IdsInput, Key, MaterialsInput, read_ids, stored
+from al_workflows.flows.jobs import archive_job, fitting
 from al_workflows.flows.presets import resolve_preset
 from al_workflows.flows.ranking import rank_job
+from al_workflows.flows.runs import RunInputs, check_name, close_run, open_run, other_targets
 from al_workflows.flows.scoring import score_head
-from al_workflows.flows.splitting import split_jobs
+from al_workflows.flows.splitting import split_job
 from al_workflows.models.catalog import ModelLike, resolve_model
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
-from al_workflows.selection.growing import RandomSampling
+from al_workflows.selection.growing import RandomSampling, Selector
 from al_workflows.selection.pruning import Pruning
 from al_workflows.selection.ranking import Strategy
 from al_workflows.stores.archive import make_key
-from al_workflows.stores.documents import Curve, CurvePoint, DatasetDoc, RunDoc, ScoreDoc, SplitDoc
-from al_workflows.stores.queries import run_key
-
-_RUN_NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
 @dataclass
@@ -51,6 +44,10 @@ class ReplayMaker(Maker):
     tolerance: float = TOLERANCE
     """The relative rise in ID RMSE that counts as no loss."""
     seed: int = 0
+    transfer_models: Sequence[ModelLike] = ()
+    """Each of these also guides ``prune`` for every model, as the strategy ``prune-by-MODEL``."""
+    transfer_targets: Sequence[str] = ()
+    """Each also guides the pruning strategies, as ``STRATEGY-for-TARGET``. Materials need all the labels."""
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
@@ -60,6 +57,8 @@ class ReplayMaker(Maker):
             strategies.insert(0, RandomSampling())
         models = [resolve_model(given) for given in self.models or preset.models]
         self.strategies, self.models = strategies, models
+        self.transfer_models = [resolve_model(given) for given in self.transfer_models]
+        self.transfer_targets = list(self.transfer_targets)
         self.fractions = sorted({*map(float, list(self.fractions) or preset.fractions), 1.0})
 
         for names in ([strategy.name for strategy in strategies], [model.name for model in models]):
@@ -81,68 +80,78 @@ class ReplayMaker(Maker):
         run_name: str | None = None,
     ) -> Flow:
         """Replay ``data``. With ``old_ids``, those materials are the old release and the rest the OOD set."""
-        if run_name is not None and not _RUN_NAME.fullmatch(run_name):
-            raise InputError(f"a run's name is up to 100 letters, digits and . + - _, not {run_name!r}")
-        readers, dataset = stored(data)
+        readers, dataset = stored(data, target=target)
         id_readers, old = ([], None) if old_ids is None else stored(old_ids, read_ids)
+        features = self.features_job(dataset, target)
+        jobs = self.run_jobs(features.output, RunInputs(dataset, old, target, run_name, run_name))
+        return Flow([*readers, *id_readers, features, *jobs], jobs[-1].output, name=self.name)
+
+    def features_job(self, dataset: Key, target: str, after: Key | None = None) -> Job:
+        """Return the job that computes all that the models and strategies read."""
+        return self.featurizer.job_for(dataset, target, models=self.all_models, after=after)
+
+    @property
+    def all_models(self) -> list[ModelSpec]:
+        """The judges, then the strategies' own models."""
+        guides = (model for given in self.strategies for model in resolve_strategy(given).models)
+        return [*map(resolve_model, [*self.models, *self.transfer_models]), *guides]
+
+    def run_jobs(self, features: OutputReference, inputs: RunInputs) -> list[Job]:
+        """Return the jobs that follow featurization. The last one's output is the `RunDoc`."""
+        if inputs.name is not None:
+            check_name(inputs.name)
         settings = {key: value for key, value in asdict(self).items() if key != "name"}
-        run = archive_job(
-            "open run",
-            open_run,
-            name=run_name,
-            dataset=dataset,
-            target=target,
-            old_ids=old,
-            settings=settings,
-        )
-        features, split = split_jobs(
-            self.featurizer, run.output.dataset, run.output.target, self.split, old_ids=old, seed=self.seed
-        )
+        run = archive_job("open run", open_run, settings=settings, **inputs._asdict())
+        split = split_job(features, run.output.labelled, self.split, old_ids=inputs.old_ids, seed=self.seed)
 
         rankings: dict[str, Job] = {}
         scores: list[Job] = []
         arms: list[dict[str, Any]] = []
+        old_release = {}
         for model in map(resolve_model, self.models):
-            for strategy in (_guided_by(resolve_strategy(given), model) for given in self.strategies):
+            # All strategies end at the same fit, so only a model's first arm has a job for it.
+            whole_pool: list[Job] = []
+            for name, strategy, column in self._arms(model, inputs.target):
                 ranking = rankings.setdefault(
-                    make_key("arm", strategy), rank_job(split.output.pool, strategy, seed=self.seed)
+                    make_key("arm", strategy, column),
+                    rank_job(split.output.pool, strategy, seed=self.seed, column=column),
                 )
-                # All strategies end at the same fit, so only a model's first arm has a job for it.
-                whole_pool = arms[-1]["scores"][-1:] if arms and arms[-1]["model"] == model.name else []
                 points = [
-                    self._score_job(split, ranking, fraction, model)
+                    self._score_job(split, ranking.output.key, fraction, model)
                     for fraction in self.fractions[: len(self.fractions) - len(whole_pool)]
                 ]
                 scores += points
-                keys = [point.output.key for point in points] + whole_pool
+                keys = [point.output.key for point in points + whole_pool]
                 arms.append(
-                    {
-                        "strategy": strategy.name,
-                        "model": model.name,
-                        "ranking": ranking.output.key,
-                        "scores": keys,
-                    }
+                    {"strategy": name, "model": model.name, "ranking": ranking.output.key, "scores": keys}
                 )
+                whole_pool = whole_pool or points[-1:]
+            if self.split.new_in_pool:
+                scores.append(self._score_job(split, None, 1.0, model))
+                old_release[model.name] = scores[-1].output.key
 
-        summary = archive_job("summarize", close_run, run=run.output, split=split.output.key, arms=arms)
-        jobs: list[Flow | Job] = [
-            *readers,
-            *id_readers,
-            run,
-            features,
-            split,
-            *rankings.values(),
-            *scores,
-            summary,
-        ]
-        return Flow(jobs, summary.output, name=self.name)
+        summary = archive_job(
+            "summarize", close_run, run=run.output, split=split.output.key, arms=arms, old_release=old_release
+        )
+        return [run, split, *rankings.values(), *scores, summary]
 
-    def _score_job(self, split: Job, ranking: Job, fraction: float, model: ModelSpec) -> Job:
+    def _arms(self, judge: ModelSpec, target: str) -> Iterator[tuple[str, Strategy, int]]:
+        """Yield the name, the strategy and the guiding target's column of each of a judge's curves."""
+        for strategy in map(resolve_strategy, self.strategies):
+            yield strategy.name, _guided_by(strategy, judge), 0
+            if isinstance(strategy, Pruning):
+                for guide in map(resolve_model, self.transfer_models):
+                    yield f"{strategy.name}-by-{guide.name}", replace(strategy, guide=guide), 0
+            if not isinstance(strategy, Selector):
+                for column, other in enumerate(other_targets(target, self.transfer_targets), 1):
+                    yield f"{strategy.name}-for-{other}", _guided_by(strategy, judge), column
+
+    def _score_job(self, split: Job, ranking: Key | None, fraction: float, model: ModelSpec) -> Job:
         return archive_job(
-            f"score {model.name}",
+            fitting(f"score {model.name}", [model]),
             score_head,
             split=split.output.key,
-            ranking=ranking.output.key,
+            ranking=ranking,
             fraction=fraction,
             model=model,
             seed=self.seed,
@@ -156,68 +165,3 @@ def _guided_by(strategy: Strategy, judge: ModelSpec) -> Strategy:
         if isinstance(strategy, Pruning) and strategy.guide is None
         else strategy
     )
-
-
-def open_run(
-    name: str | None, dataset: str, target: str, old_ids: str | None, settings: dict[str, Any]
-) -> RunDoc:
-    """Record a run as begun. A finished run of other inputs or settings keeps its name."""
-    archive = current_archive()
-    data = archive.get(DatasetDoc, dataset)
-    target = single_target(archive.blobs.get_table(data.columns), target)
-    study = make_key("study", dataset, target, old_ids, settings)
-    name = name or re.sub(r"[^\w.+]+", "-", f"{Path(data.name).stem[:40]}-{target[:40]}-{study[:6]}").lstrip(
-        "-.+"
-    )
-    earlier = archive.find(RunDoc, run_key(name))
-    if earlier and earlier.study == study:
-        return earlier
-    if earlier and earlier.curves:
-        raise InputError(f"a finished run named {name!r} has other data or settings: choose another name")
-    run = RunDoc(
-        key=run_key(name),
-        name=name,
-        study=study,
-        dataset=dataset,
-        source=data.name,
-        note=data.note,
-        target=target,
-        seed=settings["seed"],
-        tolerance=settings["tolerance"],
-        settings=settings,
-    )
-    return archive.put(run)
-
-
-def close_run(run: RunDoc, split: str, arms: list[dict[str, Any]]) -> RunDoc:
-    """Gather each arm's scores into a curve, and record the run as finished."""
-    archive = current_archive()
-    data = archive.get(SplitDoc, split)
-    groups = archive.blobs.get_table(data.id_test)["group"].to_numpy()
-    fractions = run.settings["fractions"]
-    curves = []
-    for arm in arms:
-        scores = [archive.get(ScoreDoc, key) for key in arm["scores"]]
-        residuals = np.array([archive.blobs.get_table(score.id_residuals)["residual"] for score in scores])
-        points = [
-            CurvePoint(fraction=fraction, n_train=score.n_train, **dict(score.errors))
-            for fraction, score in zip(fractions, scores, strict=True)
-        ]
-        informative = informative_fraction(
-            np.array(fractions), residuals, groups=groups, tolerance=run.tolerance, seed=run.seed
-        )
-        curves.append(
-            Curve(
-                strategy=arm["strategy"],
-                model=arm["model"],
-                ranking=arm["ranking"],
-                points=points,
-                informative=informative,
-            )
-        )
-    earlier = archive.find(RunDoc, run.key)
-    if earlier and earlier.curves and earlier.study != run.study:
-        raise InputError(
-            f"another run took the name {run.name!r} meanwhile: repeat this one under another name"
-        )
-    return archive.put(run.model_copy(update={"split": data, "curves": curves}))

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from al_workflows.arrays import Floats
 from al_workflows.evaluation.curves import head_size, measure
-from al_workflows.flows.jobs import current_archive
-from al_workflows.flows.splitting import as_pool
+from al_workflows.flows.jobs import checkpointing, current_archive
+from al_workflows.flows.pools import read_pool
+from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
 from al_workflows.stores.archive import make_key
 from al_workflows.stores.documents import Errors, RankingDoc, ScoreDoc, SplitDoc
@@ -17,39 +18,37 @@ from al_workflows.stores.documents import Errors, RankingDoc, ScoreDoc, SplitDoc
 logger = logging.getLogger(__name__)
 
 
+@checkpointing()
 def score_head(
-    split: str, ranking: str, fraction: float, model: ModelSpec, seed: int, column: int = 0
+    split: str, ranking: str | None, fraction: float, model: ModelSpec, seed: int, column: int = 0
 ) -> ScoreDoc:
     """Fit a model on the head of a ranking, and measure it on everything else.
 
-    ``column`` picks among several targets. The key names the subset and not the ranking,
-    so strategies share the fit on the whole pool.
+    With no ranking, the fit is on the pool's old release. ``column`` picks among several targets.
+    The key names the subset and not the ranking, so strategies share the fit on the whole pool.
     """
     archive = current_archive()
-    data, order = archive.get(SplitDoc, split), archive.get(RankingDoc, ranking)
-    positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
-    chosen = np.zeros(data.n_pool, bool)
-    chosen[positions[: head_size(fraction, data.n_pool)]] = True
+    data = archive.get(SplitDoc, split)
+    if ranking is None:
+        chosen, name = archive.blobs.get_table(data.pool)["is_old"].to_numpy(), "the old release"
+    else:
+        order, chosen = archive.get(RankingDoc, ranking), np.zeros(data.n_pool, bool)
+        positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
+        chosen[positions[: head_size(fraction, data.n_pool)]] = True
+        name = f"the first {100 * fraction:g} % by {order.strategy['name']}"
     key = make_key("score 1", split, sha256(chosen.tobytes()).hexdigest(), model, seed, column)
     if found := archive.find(ScoreDoc, key):
         return found
 
-    logger.info("Scoring %s on the first %g %% by %s", model.name, 100 * fraction, order.strategy["name"])
-    pool = as_pool(archive.blobs.get_table(data.pool), column)
+    logger.info("Scoring %s on %s", model.name, name)
+    tables = [archive.blobs.get_table(blob) for blob in (data.pool, data.id_test, data.ood_test)]
+    pool, id_test, ood_test = (read_pool(archive, table, [model], column) for table in tables)
     fitted = model.fit(pool.features[chosen], pool.labels[chosen], seed=seed)
 
-    def predict(features: Floats) -> Floats:
-        return (
-            np.asarray_chkfinite(fitted.predict(features), np.float64).ravel()
-            if len(features)
-            else np.empty(0)
-        )
+    def predict(features: Rows) -> Floats:
+        return np.asarray_chkfinite(fitted.predict(features), np.float64) if len(features) else np.empty(0)
 
-    id_test, ood_table = (
-        as_pool(archive.blobs.get_table(data.id_test), column),
-        archive.blobs.get_table(data.ood_test),
-    )
-    ood_test, dense = as_pool(ood_table, column), ~ood_table["near_empty"].to_numpy()
+    dense = ~tables[2]["near_empty"].to_numpy()
     on_id, on_ood = predict(id_test.features), predict(ood_test.features)
     errors = {
         "id": measure(on_id, id_test.labels),

@@ -8,25 +8,24 @@ import pandas as pd
 import pyarrow as pa
 from jobflow import Flow, Job, Maker
 from monty.json import MSONable
-from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.labels import find_column, read_labels, read_targets
+from al_workflows.evaluation.labels import find_column, read_labels
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
-from al_workflows.flows.jobs import archive_job, current_archive
+from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
+from al_workflows.flows.offers import read_offer
 from al_workflows.flows.ranking import store_ranking
-from al_workflows.flows.splitting import as_pool, split_jobs
-from al_workflows.materials import dropped_table
-from al_workflows.selection.catalog import resolve_strategy
+from al_workflows.flows.splitting import split_job
+from al_workflows.materials import dropped_table, site_cost
+from al_workflows.selection.catalog import resolve_selector
 from al_workflows.selection.growing import Selector
-from al_workflows.selection.ranking import Pool, Ranking, Strategy
-from al_workflows.selection.screening import copies_of, implausible, within_budget
-from al_workflows.stores.archive import Archive, make_key
-from al_workflows.stores.documents import DatasetDoc, FeatureSet, SelectionDoc, SplitDoc
-from al_workflows.stores.feature_cache import FeatureCache
+from al_workflows.selection.ranking import Ranking, Strategy
+from al_workflows.selection.screening import within_budget
+from al_workflows.stores.archive import make_key
+from al_workflows.stores.documents import FeatureSet, SelectionDoc, SplitDoc
 
 DEFAULT_COUNT = 200
 logger = logging.getLogger(__name__)
@@ -62,26 +61,23 @@ class SelectMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
-        # One round costs little, so the paper's strategies get its full models.
-        self.strategy = resolve_strategy(self.strategy, "paper")
-        if not isinstance(self.strategy, Selector):
-            raise InputError(f"{self.strategy.name} needs every label, so it cannot choose among candidates")
+        self.strategy = resolve_selector(self.strategy)
 
     def make(self, data: MaterialsInput | None, candidates: MaterialsInput, target: str | None) -> Flow:
         """Learn from the labelled ``data``, if there is any, and choose among ``candidates``."""
-        offered = self.featurizer.make(candidates)
+        models = resolve_selector(self.strategy).models
+        offered = self.featurizer.make(candidates, models)
         jobs: list[Flow | Job] = [offered]
         split = None
         if data is not None:
             if target is None:
                 raise InputError("labelled data needs a target: name the column to learn")
-            readers, dataset = stored(data)
-            features, split = split_jobs(
-                self.featurizer, dataset, target, Split("random", 0, self.max_e_form), minimum=1
-            )
+            readers, dataset = stored(data, target=target)
+            features = self.featurizer.job_for(dataset, target, models=models, after=offered.output)
+            split = split_job(features.output, target, Split("random", 0, self.max_e_form), minimum=1)
             jobs += [*readers, features, split]
         selection = archive_job(
-            self.name,
+            fitting(self.name, models),
             select_batch,
             split=None if split is None else split.output.key,
             candidates=offered.output,
@@ -93,6 +89,7 @@ class SelectMaker(Maker):
         return Flow([*jobs, selection], output, name=self.name)
 
 
+@checkpointing()
 def select_batch(
     split: str | None, candidates: FeatureSet, strategy: Selector, batch: Batch, seed: int
 ) -> SelectionDoc:
@@ -101,18 +98,9 @@ def select_batch(
     key = make_key("selection 1", split, candidates.dataset, candidates.method, strategy, batch, seed)
     if found := archive.find(SelectionDoc, key):
         return found
-    offered = archive.get(DatasetDoc, candidates.dataset)
-    columns, facts = archive.blobs.get_table(offered.columns), archive.blobs.get_table(offered.facts)
-    _, features, reasons = FeatureCache(archive, candidates.method).read(
-        facts["structure_hash"], dtype=np.float32
-    )
-    labelled = Pool(features[:0], np.empty(0))
-    if split is not None:
-        labelled, repeats = _known(archive, archive.get(SplitDoc, split), columns, facts, features)
-        reasons = np.where(reasons == "", repeats, reasons)
-    if not batch.keep_implausible:
-        volumes = facts["volume_per_site"].to_numpy(), facts["elemental_volume"].to_numpy()
-        reasons = np.where(reasons == "", implausible(*volumes), reasons)
+    known = None if split is None else archive.get(SplitDoc, split)
+    offer = read_offer(archive, known, candidates, strategy.models, keep_implausible=batch.keep_implausible)
+    labelled, features, columns, facts, _, reasons = offer
     strategy.check(labelled)
     if len(labelled.labels) < strategy.min_labels:
         raise InputError(
@@ -122,10 +110,8 @@ def select_batch(
 
     costs = _costs(batch, columns, facts)
     if costs is not None:
-        reasons[(reasons == "") & ~(costs > 0)] = "it has no cost above 0"
-        reasons[(reasons == "") & (costs > (batch.budget or np.finfo(float).max))] = (
-            "it costs more than the budget"
-        )
+        offer.leave_out(~(costs > 0), "it has no cost above 0")
+        offer.leave_out(costs > (batch.budget or np.finfo(float).max), "it costs more than the budget")
     rows = np.flatnonzero(reasons == "")
     costs = None if costs is None else costs[rows]
     n = batch.n or DEFAULT_COUNT
@@ -159,31 +145,4 @@ def select_batch(
 def _costs(batch: Batch, columns: pa.Table, facts: pa.Table) -> Floats | None:
     if batch.cost is not None:
         return read_labels(columns, find_column(columns, batch.cost, kind="cost column"))
-    return None if batch.budget is None else facts["n_sites"].to_numpy().astype(float) ** 3
-
-
-def _known(
-    archive: Archive, split: SplitDoc, columns: pa.Table, facts: pa.Table, features: Floats
-) -> tuple[Pool, NDArray[np.object_]]:
-    """Return what is labelled, and why each candidate would repeat it."""
-    dataset = archive.get(DatasetDoc, split.dataset)
-    own_columns, pool = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(split.pool)
-    own_ids, own_compositions = (
-        own_columns["material_id"].to_numpy(),
-        archive.blobs.get_table(dataset.facts)["composition"].to_numpy(),
-    )
-    labelled, compositions = as_pool(pool), facts["composition"].to_numpy()
-
-    reasons = np.full(len(features), "", dtype=object)
-    in_pool = pd.Index(own_ids).isin(pool["material_id"].to_numpy())
-    reasons[copies_of(labelled.features, own_compositions[in_pool], features, compositions)] = (
-        "it is a copy of a labelled material"
-    )
-    # An id alone is not enough, since two files may number unrelated materials alike.
-    identities = (own_ids + " " + own_compositions)[
-        read_targets(own_columns, ",".join(split.targets)).reasons == ""
-    ]
-    reasons[pd.Index(columns["material_id"].to_numpy() + " " + compositions).isin(identities)] = (
-        "it is labelled already"
-    )
-    return labelled, reasons
+    return None if batch.budget is None else site_cost(facts["n_sites"].to_numpy())

@@ -5,19 +5,17 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
-from jobflow import Job
+from jobflow import Job, OutputReference
 
-from al_workflows.arrays import Ints, column_to_matrix, matrix_to_column
+from al_workflows.arrays import Ints, matrix_to_column
 from al_workflows.errors import InputError
 from al_workflows.evaluation.labels import read_labels, read_targets
 from al_workflows.evaluation.splits import Split
-from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import Key
 from al_workflows.flows.jobs import archive_job, current_archive
 from al_workflows.materials import dropped_table
-from al_workflows.selection.ranking import Pool
 from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
-from al_workflows.sources.ids import match_old_ids
+from al_workflows.sources.names import former_ids, match_old_ids
 from al_workflows.stores.archive import make_key
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, IdsDoc, ReasonCount, SplitDoc
 from al_workflows.stores.feature_cache import FeatureCache
@@ -28,37 +26,27 @@ MIN_TO_TEST = 5
 logger = logging.getLogger(__name__)
 
 
-def split_jobs(
-    featurizer: FeaturizeMaker,
-    dataset: Key,
+def split_job(
+    features: OutputReference,
     target: Key,
     split: Split,
     *,
     old_ids: Key | None = None,
     seed: int = 0,
     minimum: int = MIN_TO_FIT,
-) -> tuple[Job, Job]:
-    """Return the job that featurizes the labelled rows, and the job that then makes a `SplitDoc`."""
-    features = featurizer.job_for(dataset, target)
+) -> Job:
+    """Return the job that makes a `SplitDoc` from a featurization job's output."""
     minimum = MIN_TO_HOLD_OUT if split.test_fraction else minimum
-    return features, archive_job(
+    return archive_job(
         "split",
         split_dataset,
-        features=features.output,
+        features=features,
         target=target,
         split=split,
         old_ids=old_ids,
         seed=seed,
         minimum=minimum,
     )
-
-
-def as_pool(part: pa.Table, column: int | None = None) -> Pool:
-    """Return the features and labels of one part of a split: of all its targets, or of one."""
-    labels = column_to_matrix(part["labels"])
-    if column is not None or labels.shape[1] == 1:
-        labels = labels[:, column or 0]
-    return Pool(column_to_matrix(part["features"]), labels)
 
 
 def split_dataset(
@@ -84,7 +72,7 @@ def split_dataset(
     is_old, gone = np.ones(len(ids), bool), list[str]()
     if old_ids is not None:
         old = archive.blobs.get_table(archive.get(IdsDoc, old_ids).ids)["material_id"].to_pylist()
-        is_old, gone = match_old_ids(old, ids)
+        is_old, gone = match_old_ids(old, ids, former_ids(columns))
     e_form = read_labels(columns, "e_form") if "e_form" in columns.column_names else np.zeros(len(ids))
     pool, id_test, ood_test, reasons = split.apply(
         ids=ids, compositions=compositions, is_old=is_old, e_form=e_form, reasons=reasons, seed=seed
@@ -97,6 +85,8 @@ def split_dataset(
         matrix = matrix_to_column(described.values[np.searchsorted(labelled, rows)])
         targets = matrix_to_column(labels.reshape(len(ids), -1)[rows])
         own = {"material_id": columns["material_id"].take(rows), "labels": targets, "features": matrix}
+        if dataset.has_structures:
+            own["structure_hash"] = facts["structure_hash"].take(rows)
         return archive.blobs.put_table(pa.table(own | more))
 
     near_empty = facts["volume_per_site"].to_numpy()[ood_test] > NEAR_EMPTY_VOLUME
@@ -108,7 +98,8 @@ def split_dataset(
         dataset=dataset.key,
         targets=names,
         feature_labels=list(described.labels),
-        pool=store(pool),
+        feature_shards=cache.shards_of(facts["structure_hash"].take(labelled)),
+        pool=store(pool, is_old=is_old[pool]),
         id_test=store(id_test, group=groups),
         ood_test=store(ood_test, near_empty=near_empty),
         dropped=archive.blobs.put_table(dropped),

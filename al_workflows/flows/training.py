@@ -1,7 +1,7 @@
 """Training a model to keep."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jobflow import Flow, Maker
 
@@ -9,10 +9,12 @@ from al_workflows.errors import InputError
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
-from al_workflows.flows.jobs import archive_job, current_archive
-from al_workflows.flows.splitting import as_pool, split_jobs
+from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
+from al_workflows.flows.pools import read_pool
+from al_workflows.flows.splitting import split_job
 from al_workflows.models.catalog import ModelLike, resolve_model
-from al_workflows.models.saving import ModelHeader, train_to_bytes
+from al_workflows.models.inputs import Inputs
+from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
 from al_workflows.stores.archive import make_key
 from al_workflows.stores.documents import ModelDoc, SplitDoc
@@ -35,16 +37,22 @@ class TrainMaker(Maker):
 
     def make(self, data: MaterialsInput, target: str) -> Flow:
         """Train on a file, a named release or a stored data set."""
-        readers, dataset = stored(data)
-        features, split = split_jobs(self.featurizer, dataset, target, Split("random", 0, self.max_e_form))
+        readers, dataset = stored(data, target=target)
         spec = resolve_model(self.model)
+        features = self.featurizer.job_for(dataset, target, models=[spec])
+        split = split_job(features.output, target, Split("random", 0, self.max_e_form))
         model = archive_job(
-            f"train {spec.name}", train_model, split=split.output.key, model=spec, seed=self.seed
+            fitting(f"train {spec.name}", [spec]),
+            train_model,
+            split=split.output.key,
+            model=spec,
+            seed=self.seed,
         )
         output = {"model": model.output, "split": split.output}
         return Flow([*readers, features, split, model], output, name=self.name)
 
 
+@checkpointing()
 def train_model(split: str, model: ModelSpec, seed: int) -> ModelDoc:
     """Fit a model on the pool of a split."""
     archive = current_archive()
@@ -55,7 +63,10 @@ def train_model(split: str, model: ModelSpec, seed: int) -> ModelDoc:
     if len(data.targets) > 1:
         raise InputError(f"a model learns one target; name one of {', '.join(data.targets)}")
     logger.info("Training %s on %s materials", model.name, f"{data.n_pool:,}")
-    header = ModelHeader(model, data.targets[0], data.feature_labels, data.n_pool, seed)
-    features, labels, _ = as_pool(archive.blobs.get_table(data.pool))
+    features, labels, _ = read_pool(archive, archive.blobs.get_table(data.pool), [model])
+    if not isinstance(features, Inputs):
+        model = replace(model, reads="descriptors")
+    n_rows = data.n_pool - n_set_aside(model, data.n_pool)
+    header = ModelHeader(model, data.targets[0], data.feature_labels, n_rows, seed)
     content = train_to_bytes(header, features, labels)
     return archive.put(ModelDoc(key=key, file=archive.blobs.put(content)))

@@ -1,7 +1,10 @@
 """The models that have names."""
 
-from al_workflows.errors import unknown
-from al_workflows.models.spec import ModelSpec, Regressor
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+
+from al_workflows.errors import InputError, require_extra, unknown
+from al_workflows.models.spec import ALIGNN_CLASS, ModelSpec, Regressor
 
 BOOSTING = "xgboost.sklearn:XGBRegressor"
 FOREST = "al_workflows.models.forest:Forest"
@@ -22,8 +25,9 @@ _ONE_TREE_A_ROUND = {**_PAPER_XGB, "num_parallel_tree": 1}
 RF = ModelSpec("rf", FOREST, {"n_estimators": 100, "max_features": 0.3})
 XGB = ModelSpec("xgb", BOOSTING, _PAPER_XGB)
 XGB_FAST = ModelSpec("xgb-fast", BOOSTING, {**_ONE_TREE_A_ROUND, "max_bin": 64})
-KERNEL = ModelSpec("kernel", "al_workflows.models.kernel_ridge:KernelRidge")
-ENSEMBLE = ModelSpec("ensemble", "al_workflows.models.ensemble:Ensemble")
+KERNEL = ModelSpec("kernel", "al_workflows.models.kernel_ridge:KernelRidge", reads="environments")
+ENSEMBLE = ModelSpec("ensemble", "al_workflows.models.ensemble:Ensemble", reads="environments")
+ALIGNN = ModelSpec("alignn", ALIGNN_CLASS, reads="graphs")
 # The booster behind the paper's IBUG runs: no L1 and no subsampling.
 XGB_PLAIN = ModelSpec(
     "xgb-plain",
@@ -44,7 +48,19 @@ EXTRA_TREES = ModelSpec(
 
 MODELS = {
     spec.name: spec
-    for spec in (RF, XGB, XGB_FAST, RF_LIGHT, XGB_LIGHT, XGB_TINY, XGB_PLAIN, EXTRA_TREES, KERNEL, ENSEMBLE)
+    for spec in (
+        RF,
+        XGB,
+        XGB_FAST,
+        RF_LIGHT,
+        XGB_LIGHT,
+        XGB_TINY,
+        XGB_PLAIN,
+        EXTRA_TREES,
+        KERNEL,
+        ENSEMBLE,
+        ALIGNN,
+    )
 }
 
 ModelLike = str | ModelSpec | Regressor
@@ -58,4 +74,28 @@ def resolve_model(model: ModelLike) -> ModelSpec:
         return ModelSpec.from_estimator(model)
     if model.lower() not in MODELS:
         raise unknown("model", model, MODELS)
+    if MODELS[model.lower()] is ALIGNN:
+        require_extra("alignn", "torch", "alignn")
     return MODELS[model.lower()]
+
+
+@dataclass(frozen=True)
+class Training:
+    """A command's settings for whichever of its models are ALIGNN."""
+
+    epochs: int | None = None
+    device: str | None = None
+
+    def apply(self, spec: ModelSpec) -> ModelSpec:
+        """Return a model with these settings, if it has them."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        return replace(spec, params=spec.params | given) if spec.estimator == ALIGNN_CLASS else spec
+
+    def check(self, models: Iterable[ModelSpec]) -> None:
+        """Refuse settings that no model would use."""
+        if self.epochs is not None and self.epochs < 1:
+            raise InputError(f"epochs must be at least 1, not {self.epochs}")
+        if (self.epochs or self.device not in (None, "cpu", "auto")) and not any(
+            m.is_network for m in models
+        ):
+            raise InputError("epochs and device are settings of alignn, which is not among the models")

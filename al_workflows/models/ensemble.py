@@ -7,21 +7,24 @@ from sklearn.utils.validation import check_is_fitted
 
 from al_workflows.arrays import Floats
 from al_workflows.models.catalog import KERNEL, XGB_FAST
+from al_workflows.models.inputs import Rows
 from al_workflows.models.state import from_arrays, to_arrays
 
 
 class Ensemble(RegressorMixin, BaseEstimator):
     """A weighted mean of the ``kernel`` and ``xgb-fast`` models, whose errors differ."""
 
-    def __init__(self, kernel_weight: float = 0.6, *, random_state: int | None = None) -> None:
+    reads = KERNEL.reads
+
+    def __init__(self, kernel_weight: float = 0.7, *, random_state: int | None = None) -> None:
         self.kernel_weight = kernel_weight
         self.random_state = random_state
 
-    def fit(self, X: Floats, y: Floats) -> Self:
+    def fit(self, X: Rows, y: Floats) -> Self:
         self.members_ = [spec.fit(X, y, seed=self.random_state or 0) for spec in (KERNEL, XGB_FAST)]
         return self
 
-    def predict(self, X: Floats) -> Floats:
+    def predict(self, X: Rows) -> Floats:
         check_is_fitted(self)
         smooth, boosted = (member.predict(X) for member in self.members_)
         return self.kernel_weight * smooth + (1 - self.kernel_weight) * boosted

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from al_workflows.arrays import Floats, Ints
+from al_workflows.arrays import Floats
 from al_workflows.models.catalog import FOREST
-from al_workflows.models.spec import ModelSpec, Regressor
+from al_workflows.models.folds import held_out
+from al_workflows.models.inputs import Rows
+from al_workflows.models.spec import Fitted, ModelSpec
 
 COVERAGE = 0.9
 MIN_ROWS = 20
@@ -19,35 +21,33 @@ _ENOUGH_ERRORS, _MOST_ERRORS = 1500, 5000
 class Intervals(NamedTuple):
     """A forest that predicts a model's absolute error, and the multiple of it that covers `COVERAGE`."""
 
-    difficulty: Regressor
+    difficulty: Fitted
     multiple: float
 
-    def half_widths(self, features: Floats, predictions: Floats) -> Floats:
+    def half_widths(self, features: Rows, predictions: Floats) -> Floats:
         """Return how far each interval reaches to either side of its prediction."""
-        return self.multiple * self.difficulty.predict(np.column_stack([features, predictions]))
+        return self.multiple * self.difficulty.predict(np.column_stack([np.asarray(features), predictions]))
 
 
-def calibrate(spec: ModelSpec, features: Floats, labels: Floats, *, seed: int) -> Intervals | None:
-    """Learn intervals from the errors of held-out fits. Return None if there are too few rows."""
+def cross_predict(spec: ModelSpec, features: Rows, labels: Floats, *, seed: int) -> Floats:
+    """Predict enough held-out rows to calibrate on; the others get NaN."""
     if len(labels) < MIN_ROWS:
-        return None
-    rng = np.random.default_rng(seed)
+        return np.full(len(labels), np.nan)
     # A larger data set gives enough errors from fewer fits.
-    folds = [fold[:_MOST_ERRORS] for fold in np.array_split(rng.permutation(len(labels)), _FOLDS)]
-    folds = folds[: math.ceil(_ENOUGH_ERRORS / len(folds[0]))]
-    predictions = _held_out(spec, features, labels, folds, seed)
-    rows = np.concatenate(folds)
-    inputs, errors = np.column_stack([features[rows], predictions]), np.abs(labels[rows] - predictions)
+    n_folds = max(_FOLDS, len(labels) // _MOST_ERRORS)
+    n_fits = min(n_folds, math.ceil(_ENOUGH_ERRORS * n_folds / len(labels)))
+    folds = np.random.default_rng(seed).permutation(len(labels)) % n_folds
+    return held_out(spec, features, labels, folds=folds, seeds=[seed] * n_fits)
 
-    expected = _held_out(DIFFICULTY, inputs, errors, np.array_split(np.arange(len(rows)), 4), seed)
+
+def calibrate(features: Rows, labels: Floats, predictions: Floats, *, seed: int) -> Intervals | None:
+    """Learn intervals from the held-out predictions that are not NaN. Return None if there are too few."""
+    rows = np.flatnonzero(~np.isnan(predictions))
+    if len(rows) < MIN_ROWS:
+        return None
+    inputs = np.column_stack([np.asarray(features)[rows], predictions[rows]])
+    errors, folds = np.abs(labels - predictions)[rows], np.random.default_rng(seed).permutation(len(rows)) % 4
+    expected = held_out(DIFFICULTY, inputs, errors, folds=folds, seeds=[seed] * 4)
     ratios = np.sort(errors / np.maximum(expected, 1e-3 * errors.mean() + 1e-30))
     multiple = ratios[math.ceil(COVERAGE * (len(ratios) + 1)) - 1]
     return Intervals(DIFFICULTY.fit(inputs, errors, seed=seed), float(multiple))
-
-
-def _held_out(spec: ModelSpec, features: Floats, labels: Floats, folds: list[Ints], seed: int) -> Floats:
-    """Predict each fold in turn from all the other rows."""
-    fits = (spec.fit(np.delete(features, fold, axis=0), np.delete(labels, fold), seed=seed) for fold in folds)
-    return np.concatenate(
-        [np.ravel(fit.predict(features[fold])) for fit, fold in zip(fits, folds, strict=True)]
-    )

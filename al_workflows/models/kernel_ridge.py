@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.models.blocks import Cuts, nearest_rows, partition
+from al_workflows.models.inputs import Rows, extra
 from al_workflows.models.metric import Metric, factorize, learn_metric, matern, plain_metric, sample_rows
 from al_workflows.parallel import one_blas_thread, slices, thread_map
 
@@ -22,18 +23,23 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         (experts, rows) each expert's rows of ``points_``, and their coefficients.
     """
 
+    reads = "environments"
+
     def __init__(self, max_rows: int = 8000, *, random_state: int | None = None) -> None:
         self.max_rows = max_rows
         self.random_state = random_state
 
-    def fit(self, X: Floats, y: Floats, metric: Metric | None = None) -> Self:
+    def fit(self, X: Rows, y: Floats, metric: Metric | None = None) -> Self:
         """Fit, learning the metric unless one is given."""
-        X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
+        n_descriptors = np.asarray(X).shape[1]
+        matrix, y = validate_data(self, _side_by_side(X), y, dtype=np.float32, y_numeric=True)
         with one_blas_thread():
             if metric is None:
                 rows = sample_rows(len(X), np.random.default_rng(self.random_state))
-                metric = learn_metric(plain_metric(X[rows]), X[rows], y[rows])
-            self.metric_, self.points_, self.level_ = metric, metric.embed(X), y.mean()
+                metric = learn_metric(
+                    plain_metric(matrix[rows], n_to_scale=n_descriptors), matrix[rows], y[rows]
+                )
+            self.metric_, self.points_, self.level_ = metric, metric.embed(matrix), y.mean()
             exact = len(X) <= self.max_rows
             blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)
 
@@ -45,9 +51,11 @@ class KernelRidge(RegressorMixin, BaseEstimator):
             self.members_, self.weights_ = map(np.array, zip(*thread_map(fit_expert, blocks), strict=True))
         return self
 
-    def predict(self, X: Floats) -> Floats:
+    def predict(self, X: Rows) -> Floats:
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float32, reset=False)
+        if self.n_features_in_ > np.asarray(X).shape[1]:
+            X = _side_by_side(X)
+        matrix = validate_data(self, np.asarray(X), dtype=np.float32, reset=False)
         predictions = np.empty(len(X))
 
         def ask(task: tuple[int, Ints]) -> None:
@@ -56,7 +64,7 @@ class KernelRidge(RegressorMixin, BaseEstimator):
             predictions[rows] = self.level_ + np.einsum("ij,j->i", kernel, self.weights_[expert], dtype=float)
 
         with one_blas_thread():
-            points = self.metric_.embed(X)
+            points = self.metric_.embed(matrix)
             routed = enumerate(self.cuts_.route(points))
             thread_map(
                 ask, [(expert, rows[part]) for expert, rows in routed for part in slices(len(rows), 2048)]
@@ -78,5 +86,14 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         self.metric_ = Metric(*(arrays[name] for name in Metric._fields))
         self.cuts_ = Cuts(*(arrays[name] for name in Cuts._fields))
         self.points_, self.level_ = arrays["points"], float(arrays["level"])
-        self.members_, self.weights_, self.n_features_in_ = arrays["members"], arrays["weights"], n_features
+        self.members_, self.weights_, self.n_features_in_ = (
+            arrays["members"],
+            arrays["weights"],
+            len(self.metric_.mean),
+        )
         return self
+
+
+def _side_by_side(rows: Rows) -> Floats:
+    environments = extra(rows, KernelRidge.reads)
+    return np.asarray(rows) if environments is None else np.hstack([np.asarray(rows), environments])

@@ -10,11 +10,14 @@ import numpy as np
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError
-from al_workflows.models.intervals import DIFFICULTY, Intervals, calibrate
-from al_workflows.models.spec import ModelSpec, Regressor
+from al_workflows.models.catalog import ALIGNN
+from al_workflows.models.inputs import Rows
+from al_workflows.models.intervals import DIFFICULTY, MIN_ROWS, Intervals, calibrate, cross_predict
+from al_workflows.models.spec import Fitted, ModelSpec
 from al_workflows.models.state import from_arrays, has_arrays, to_arrays
 
 FORMAT_VERSION = 1
+_MOST_SET_ASIDE = 1000
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,19 @@ class TrainedModel:
     """A fitted regressor with its header."""
 
     header: ModelHeader
-    estimator: Regressor
+    fitted: Fitted
     intervals: Intervals | None
 
-    def predict(self, features: Floats) -> Floats:
+    @property
+    def estimator(self) -> Any:
+        """The fitted estimator itself."""
+        return self.fitted.estimator
+
+    def predict(self, features: Rows) -> Floats:
         """Return, for each row, the prediction and the ends of its 90 % interval; NaN if there is none."""
         if not len(features):
             return np.empty((0, 3))
-        predictions = np.ravel(self.estimator.predict(features)).astype(np.float64)
+        predictions = self.fitted.predict(features).astype(np.float64)
         reach = self.intervals.half_widths(features, predictions) if self.intervals else np.nan
         return np.column_stack([predictions, predictions - reach, predictions + reach])
 
@@ -61,22 +69,51 @@ class TrainedModel:
             raise InputError(f"{origin} is damaged, or is not a model written by alw train") from error
 
 
-def train_to_bytes(header: ModelHeader, features: Floats, labels: Floats) -> bytes:
+def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes:
     """Fit the header's model and its intervals, and return the content of its file."""
-    if has_arrays(header.spec):
-        arrays = to_arrays(header.spec.fit(features, labels, seed=header.seed), "model.")
+    spec, seed = header.spec, header.seed
+    # A network is too costly to fit again, so its intervals come from rows that it never learns.
+    spare = np.random.default_rng(seed).permutation(len(labels)) < n_set_aside(spec, len(labels))
+    if has_arrays(spec):
+        fitted = spec.fit(features[~spare] if spare.any() else features, labels[~spare], seed=seed)
+        arrays = to_arrays(fitted, "model.")
     else:
         # Other estimators have no safe format, so the file holds what is needed to fit them again.
-        arrays = {"features": features, "labels": labels}
-    if intervals := calibrate(header.spec, features, labels, seed=header.seed):
+        arrays = {"features": np.asarray(features), "labels": labels}
+    predictions = np.full(len(labels), np.nan)
+    if spare.any():
+        predictions[spare] = fitted.predict(features[spare])
+    elif not spec.is_network:
+        predictions = cross_predict(spec, features, labels, seed=seed)
+    if intervals := calibrate(features, labels, predictions, seed=seed):
         arrays |= to_arrays(intervals.difficulty, "difficulty.") | {"multiple": intervals.multiple}
+    return _pack(header, arrays)
+
+
+def n_set_aside(spec: ModelSpec, n_rows: int) -> int:
+    """Return how many rows serve only to calibrate a model's intervals."""
+    tenth = min(n_rows // 10, _MOST_SET_ASIDE)
+    return tenth if spec.is_network and has_arrays(spec) and tenth >= MIN_ROWS else 0
+
+
+def from_alignn(network: Any, *, target: str) -> bytes:
+    """Return a model file, with no intervals, that holds a network of the alignn package."""
+    from al_workflows.features.descriptors import LABELS
+    from al_workflows.models.alignn.estimator import Alignn
+
+    estimator = Alignn.from_network(network)
+    header = ModelHeader(ALIGNN.with_params(estimator.get_params()), target, list(LABELS), 0, 0)
+    return _pack(header, to_arrays(Fitted(estimator), "model."))
+
+
+def _pack(header: ModelHeader, arrays: dict[str, Any]) -> bytes:
     buffer = io.BytesIO()
     text = json.dumps({"format_version": FORMAT_VERSION, **asdict(header)})
     np.savez(buffer, allow_pickle=False, header=np.array(text), **arrays)
     return buffer.getvalue()
 
 
-def _restore(header: ModelHeader, arrays: dict[str, Any]) -> tuple[Regressor, Intervals | None]:
+def _restore(header: ModelHeader, arrays: dict[str, Any]) -> tuple[Fitted, Intervals | None]:
     n_features = len(header.feature_labels)
     if has_arrays(header.spec):
         estimator = from_arrays(header.spec, arrays, "model.", n_features)

@@ -8,14 +8,17 @@ from functools import reduce
 from hashlib import sha256
 from importlib import import_module
 from inspect import isfunction
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from monty.json import MSONable
 
 from al_workflows.arrays import Floats
-from al_workflows.errors import InputError, unknown
+from al_workflows.errors import InputError, require_extra, unknown
+from al_workflows.models.inputs import Rows
 from al_workflows.parallel import usable_cores
+
+ALIGNN_CLASS = "al_workflows.models.alignn.estimator:Alignn"
 
 
 class Regressor(Protocol):
@@ -25,6 +28,20 @@ class Regressor(Protocol):
     def predict(self, X: Floats) -> Floats: ...
     def get_params(self, deep: bool = True) -> dict[str, Any]: ...
     def set_params(self, **params: Any) -> Self: ...
+
+
+class Fitted(NamedTuple):
+    """A fitted estimator that is shown only what it reads."""
+
+    estimator: Any
+
+    def predict(self, features: Rows) -> Floats:
+        """Return one prediction for each row."""
+        return np.ravel(self.estimator.predict(_as_read_by(self.estimator, features)))
+
+
+def _as_read_by(estimator: Regressor, features: Rows) -> Any:
+    return features if hasattr(estimator, "reads") else np.asarray(features)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class ModelSpec(MSONable):
     params: dict[str, Any] = field(default_factory=dict)
     code_version: str = ""
     """Changes with the code of a user's estimator, so that its old results are not reused."""
+    reads: str = "descriptors"
+    """The kind of features that it wants beside, or in place of, the descriptors."""
 
     @classmethod
     def from_estimator(cls, estimator: Regressor, name: str | None = None) -> Self:
@@ -46,8 +65,22 @@ class ModelSpec(MSONable):
         classes: list[type] = []
         encoded = _encode(estimator, classes)
         return cls(
-            name or type(estimator).__name__, encoded["estimator"], encoded["params"], code_version(classes)
+            name or type(estimator).__name__,
+            encoded["estimator"],
+            encoded["params"],
+            code_version(classes),
+            getattr(estimator, "reads", cls.reads),
         )
+
+    @property
+    def is_network(self) -> bool:
+        """Whether this is a graph network."""
+        return self.reads == "graphs"
+
+    @property
+    def wants_gpu(self) -> bool:
+        """Whether its jobs belong on a GPU worker."""
+        return self.is_network and self.params.get("device") != "cpu"
 
     def with_params(self, params: dict[str, Any]) -> Self:
         """Return a copy with some parameters changed."""
@@ -56,11 +89,11 @@ class ModelSpec(MSONable):
             raise unknown(f"{self.name} parameter", name, known)
         return replace(self, params={**self.params, **params})
 
-    def fit(self, features: Floats, labels: Floats, *, seed: int) -> Regressor:
+    def fit(self, features: Rows, labels: Floats, *, seed: int) -> Fitted:
         """Return a fitted estimator."""
         estimator = self.unfitted(seed=seed)
-        estimator.fit(features, labels)
-        return estimator
+        estimator.fit(_as_read_by(estimator, features), labels)
+        return Fitted(estimator)
 
     def unfitted(self, *, seed: int) -> Regressor:
         """Return a new estimator. ``seed`` fills every ``random_state`` that was left unset."""
@@ -123,6 +156,8 @@ def _decode(value: Any) -> Any:
 
 def _estimator_class(path: str) -> Any:
     module, _, name = path.partition(":")
+    if path == ALIGNN_CLASS:
+        require_extra("alignn", "torch", "alignn")
     try:
         found = reduce(getattr, name.split("."), import_module(module))
     except (ImportError, AttributeError) as error:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from al_workflows.models.catalog import BOOSTING
-from al_workflows.models.spec import ModelSpec, Regressor
+from al_workflows.models.spec import Fitted, ModelSpec
 
 
 def has_arrays(spec: ModelSpec) -> bool:
@@ -13,14 +13,15 @@ def has_arrays(spec: ModelSpec) -> bool:
     return spec.estimator == BOOSTING or spec.estimator.startswith("al_workflows.")
 
 
-def to_arrays(estimator: Any, prefix: str) -> dict[str, Any]:
+def to_arrays(fitted: Fitted, prefix: str) -> dict[str, Any]:
     """Return a fitted estimator's state, with ``prefix`` before each name."""
+    estimator = fitted.estimator
     if hasattr(estimator, "get_booster"):
         return {f"{prefix}booster": np.frombuffer(estimator.get_booster().save_raw("ubj"), np.uint8)}
     return {prefix + name: array for name, array in estimator.to_arrays().items()}
 
 
-def from_arrays(spec: ModelSpec, arrays: dict[str, Any], prefix: str, n_features: int) -> Regressor:
+def from_arrays(spec: ModelSpec, arrays: dict[str, Any], prefix: str, n_features: int) -> Fitted:
     """Undo `to_arrays`."""
     own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
     estimator: Any = spec.unfitted(seed=0)
@@ -28,5 +29,4 @@ def from_arrays(spec: ModelSpec, arrays: dict[str, Any], prefix: str, n_features
         estimator.load_model(bytearray(own["booster"]))
     else:
         estimator.restore(own, n_features)
-    restored: Regressor = estimator
-    return restored
+    return Fitted(estimator)

@@ -1,51 +1,91 @@
-"""The report: one HTML file that needs no network."""
+"""The reports: each one HTML file that needs no network."""
 
 import io
 import json
 from base64 import b64encode
+from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from al_workflows.reporting import summary
-from al_workflows.reporting.figures import learning_curves
+from al_workflows.reporting import analyses, campaigns, summary
+from al_workflows.reporting.figures import campaign_plots, plots_of
 from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
-from al_workflows.stores.documents import RunDoc, SplitDoc
+from al_workflows.stores.archive import Archive
+from al_workflows.stores.dft_documents import CampaignDoc
+from al_workflows.stores.documents import AttemptDoc, RunDoc
+from al_workflows.stores.queries import attempt_key
+
+_SHARES = ("fraction", "rise", "equals_random", "informative", "share_kept")
 
 
-def render_page(run: RunDoc, split: SplitDoc, dropped: pd.DataFrame, dropped_file: str) -> str:
-    """Return the page of a finished run. ``dropped_file`` names the full list of dropped materials."""
-    curves = summary.curve_table(run)
-    test_sets = [
-        name for name in curves["test_set"].unique() if name != "ood_dense" or split.n_ood_near_empty
+def render_replay(
+    archive: Archive, name: str, runs: list[RunDoc], dropped: dict[str, pd.DataFrame], dropped_file: str
+) -> str:
+    """Return the page of some finished runs. ``dropped_file`` names the full list of dropped materials."""
+    tables = [analyses.analyse(archive, run) for run in runs]
+    sections = [
+        {"run": run, "tables": own, "plots": plots_of(run, own), "dropped": _by_reason(dropped[run.name])}
+        for run, own in zip(runs, tables, strict=True)
     ]
-    figures = {
-        model: {
-            summary.TEST_SETS[name]: _as_uri(learning_curves(run, model=model, test_set=name))
-            for name in test_sets
-        }
-        for model in curves["model"].unique()
-    }
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    return templates.get_template("page.html.jinja").render(
-        run=run,
-        split=split,
-        conclusion=summary.conclusion(run),
-        counts=summary.describe_split(split),
-        target=summary.with_unit(run.target),
-        tolerance=summary.percent(run.tolerance),
-        headlines=summary.headline_table(run),
-        figures=figures,
-        curves=curves[curves["test_set"].isin(test_sets)],
-        test_sets=summary.TEST_SETS,
-        near_empty_volume=NEAR_EMPTY_VOLUME,
-        examples=dropped.groupby("reason").head(5).groupby("reason")["material_id"].agg(", ".join),
+    attempt = archive.find(AttemptDoc, attempt_key(runs[0].group))
+    return _render(
+        "replay",
+        name=name,
+        sections=sections,
+        overview=analyses.combine(tables)["subset_against_full"],
+        call=attempt and attempt.call,
         dropped_file=dropped_file,
-        settings=json.dumps(run.settings, indent=2, ensure_ascii=False),
+        featured_curve=analyses.featured_curve,
+        near_empty_volume=NEAR_EMPTY_VOLUME,
     )
+
+
+def render_campaign(archive: Archive, campaign: CampaignDoc, rounds: pd.DataFrame, dropped_file: str) -> str:
+    """Return a campaign's page."""
+    return _render(
+        "campaign",
+        campaign=campaign,
+        conclusion=campaigns.conclusion(campaign, rounds),
+        rounds=rounds,
+        plots=campaign_plots(campaign, rounds),
+        failures=campaigns.failure_table(archive, campaign),
+        shifts=pd.DataFrame(campaign.shifts.items(), columns=["element", "added per atom"]),
+        dropped=_by_reason(campaigns.left_out(archive, campaign)),
+        dropped_file=dropped_file,
+    )
+
+
+def _render(template: str, **values: Any) -> str:
+    templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {
+        "uri": _as_uri,
+        "cell": _as_cell,
+        "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+    }
+    templates.globals["summary"] = summary
+    return templates.get_template(f"{template}.html.jinja").render(values)
+
+
+def _by_reason(dropped: pd.DataFrame) -> pd.DataFrame:
+    ids = dropped.groupby("reason")["material_id"]
+    table = pd.DataFrame({"materials": ids.size(), "for example": ids.agg(lambda own: ", ".join(own[:5]))})
+    return table.sort_values("materials", ascending=False).head(30).reset_index()
+
+
+def _as_cell(value: Any, column: str) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        return (
+            f"{100 * value:.0f} %"
+            if column in _SHARES
+            else f"{value:,.0f}"
+            if abs(value) >= 1000
+            else f"{value:.3g}"
+        )
+    return f"{value:,}" if isinstance(value, int) and column != "seed" else str(value)
 
 
 def _as_uri(figure: Figure) -> str:

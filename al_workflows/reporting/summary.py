@@ -5,7 +5,7 @@ import pandas as pd
 from al_workflows.evaluation.curves import InformativeFraction
 from al_workflows.materials import UNITS
 from al_workflows.selection.growing import RandomSampling
-from al_workflows.stores.documents import Curve, RunDoc, SplitDoc
+from al_workflows.stores.documents import Curve, CurvePoint, RunDoc, SplitDoc
 
 TEST_SETS = {
     "id": "ID test set",
@@ -75,9 +75,13 @@ def curve_table(run: RunDoc) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def headline_point(curve: Curve) -> CurvePoint:
+    """Return the point nearest to a fifth of the pool."""
+    return min(curve.points[:-1], key=lambda point: abs(point.fraction - _HEADLINE_FRACTION))
+
+
 def _headline(curve: Curve) -> dict[str, str]:
-    part = min(curve.points[:-1], key=lambda point: abs(point.fraction - _HEADLINE_FRACTION))
-    whole = curve.points[-1]
+    part, whole = headline_point(curve), curve.points[-1]
     row = {
         "model": curve.model,
         "strategy": curve.strategy,

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from al_workflows.errors import unknown
+from al_workflows.errors import InputError, unknown
 from al_workflows.models.catalog import RF_LIGHT, XGB_LIGHT
-from al_workflows.selection.growing import RandomSampling
+from al_workflows.selection.growing import RandomSampling, Selector
 from al_workflows.selection.pruning import Pruning
 from al_workflows.selection.ranking import Strategy
 from al_workflows.selection.reduction import ErrorReduction, VarianceReduction
@@ -44,3 +44,11 @@ def resolve_strategy(strategy: str | Strategy, preset: str = "fast") -> Strategy
     if strategy.lower() not in by_name:
         raise unknown("strategy", strategy, by_name)
     return by_name[strategy.lower()]
+
+
+def resolve_selector(strategy: str | Strategy) -> Selector:
+    """Return a strategy that needs no candidate's label. A round costs little, so it gets full models."""
+    resolved = resolve_strategy(strategy, "paper")
+    if not isinstance(resolved, Selector):
+        raise InputError(f"{resolved.name} needs every label, so it cannot choose among candidates")
+    return resolved

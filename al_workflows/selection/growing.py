@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from al_workflows.arrays import Floats
+from al_workflows.models.inputs import Rows
 from al_workflows.selection.ranking import Pool, Round, Strategy, at_random, placed_and_open
 
 MIN_START = 5
@@ -45,7 +46,7 @@ class Selector(Growing):
     def select(
         self,
         labelled: Pool,
-        candidates: Floats,
+        candidates: Rows,
         *,
         n: int,
         rng: np.random.Generator,
@@ -53,14 +54,26 @@ class Selector(Growing):
     ) -> Round:
         """Return the ``n`` rows of ``candidates`` most worth labelling, per unit of cost if that is given."""
 
+    def choose(
+        self,
+        labelled: Pool,
+        candidates: Rows,
+        *,
+        n: int,
+        rng: np.random.Generator,
+        costs: Floats | None = None,
+    ) -> Round:
+        """Do `select`, or choose at random while there are too few labels for it."""
+        if len(labelled.labels) < self.min_labels:
+            return at_random(np.arange(len(candidates)), n=n, rng=rng)
+        return self.select(labelled, candidates, n=n, rng=rng, costs=costs)
+
     def next_round(self, prepared: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
         features, labels, costs = prepared
         asked, candidates = placed_and_open(len(labels), history)
         n = min(len(candidates), self.batch_size(len(labels), len(asked)))
-        if len(asked) < self.min_labels:
-            return at_random(candidates, n=n, rng=rng)
         labelled, costs = Pool(features[asked], labels[asked]), None if costs is None else costs[candidates]
-        batch = self.select(labelled, features[candidates], n=n, rng=rng, costs=costs)
+        batch = self.choose(labelled, features[candidates], n=n, rng=rng, costs=costs)
         return batch._replace(positions=candidates[batch.positions])
 
 
@@ -76,7 +89,7 @@ class RandomSampling(Selector):
     def select(
         self,
         labelled: Pool,
-        candidates: Floats,
+        candidates: Rows,
         *,
         n: int,
         rng: np.random.Generator,

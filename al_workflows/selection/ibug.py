@@ -38,7 +38,7 @@ def ibug_variance(
     def leaves_of(features: Floats) -> Ints:
         return find_leaves(features).reshape(len(features), -1).astype(np.int32)
 
-    leaves_by_tree = np.ascontiguousarray(leaves_of(labelled.features).T)
+    leaves_by_tree = np.ascontiguousarray(leaves_of(np.asarray(labelled.features)).T)
     n_rows = len(labelled.labels)
 
     def variance(leaves: Ints) -> Floats:

@@ -2,22 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from monty.json import MSONable
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.errors import InputError
+from al_workflows.models.inputs import Rows
+from al_workflows.models.spec import ModelSpec
 
 
 class Pool(NamedTuple):
     """The materials that a strategy puts in order."""
 
-    features: Floats
-    """(materials, features)"""
+    features: Rows
+    """(materials, features); `numpy.asarray` makes it a matrix."""
     labels: Floats
     """(materials,), or (materials, targets)"""
     costs: Floats | None = None
@@ -56,6 +58,21 @@ class Strategy(MSONable, ABC):
 
     name: str
     several_targets: ClassVar[bool] = False
+
+    @property
+    def models(self) -> list[ModelSpec]:
+        """The models that it fits: its ``guide`` or its ``committee``."""
+        return [model for model in (getattr(self, "guide", None), *getattr(self, "committee", ())) if model]
+
+    def with_models(self, models: Sequence[ModelSpec]) -> Self:
+        """Return a copy that fits these models instead."""
+        if hasattr(self, "committee"):
+            return replace(self, committee=tuple(models))  # type: ignore[call-arg]
+        if hasattr(self, "guide") and len(models) == 1:
+            return replace(self, guide=models[0])  # type: ignore[call-arg]
+        if models:
+            raise InputError(f"{self.name} takes {'one guide' if hasattr(self, 'guide') else 'no model'}")
+        return self
 
     def check(self, pool: Pool) -> None:
         """Refuse a pool that this strategy cannot learn from."""

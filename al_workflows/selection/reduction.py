@@ -8,6 +8,7 @@ import numpy as np
 
 from al_workflows.arrays import Floats, Mask
 from al_workflows.models.catalog import EXTRA_TREES, XGB_TINY
+from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import one_blas_thread
 from al_workflows.selection.growing import MIN_START, Growing, Selector
@@ -34,7 +35,7 @@ class VarianceReduction(Selector):
     def select(
         self,
         labelled: Pool,
-        candidates: Floats,
+        candidates: Rows,
         *,
         n: int,
         rng: np.random.Generator,
@@ -43,32 +44,31 @@ class VarianceReduction(Selector):
         from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
         from al_workflows.selection.covariance import Needs, choose_batch
 
-        rows = sample_rows(len(labelled.features), rng)
+        known, offered = np.asarray(labelled.features), np.asarray(candidates)
+        rows = sample_rows(len(known), rng)
         with one_blas_thread():
-            metric = plain_metric(
-                np.vstack([labelled.features[rows], candidates[sample_rows(len(candidates), rng)]])
-            )
+            metric = plain_metric(np.vstack([known[rows], offered[sample_rows(len(offered), rng)]]))
             doubt = np.ones(len(candidates))
             if len(rows) >= MIN_START:
-                metric = learn_metric(metric, labelled.features[rows], labelled.labels[rows])
+                metric = learn_metric(metric, known[rows], labelled.labels[rows])
                 per_target = [
                     self._doubt(labelled.features, labels, candidates, metric, rng)
                     for labels in labelled.targets
                 ]
                 doubt = np.sum([each / (each.mean() or 1) for each in per_target], axis=0)
-            needs = Needs(candidates, metric.embed(candidates), doubt, costs=costs)
-            return choose_batch(metric.embed(labelled.features), needs, n=n, rng=rng)
+            needs = Needs(offered, metric.embed(offered), doubt, costs=costs)
+            return choose_batch(metric.embed(known), needs, n=n, rng=rng)
 
     def _doubt(
-        self, features: Floats, labels: Floats, candidates: Floats, metric: Any, rng: np.random.Generator
+        self, features: Rows, labels: Floats, candidates: Rows, metric: Any, rng: np.random.Generator
     ) -> Floats:
         """Estimate squared errors from the disagreement of boosting, extra trees and the kernel model."""
         from al_workflows.models.kernel_ridge import KernelRidge
 
-        forest: Any = EXTRA_TREES.fit(features, labels, seed=draw_seed(rng))
-        trees = forest.predict_per_tree(candidates)
+        forest = EXTRA_TREES.fit(features, labels, seed=draw_seed(rng)).estimator
+        trees = forest.predict_per_tree(np.asarray(candidates))
         boosted = self.guide.fit(features, labels, seed=draw_seed(rng)).predict(candidates)
-        smooth = KernelRidge(max_rows=2000).fit(features, labels, metric).predict(candidates)
+        smooth = KernelRidge(max_rows=2000).fit(np.asarray(features), labels, metric).predict(candidates)
         # For three votes, this is the mean squared difference of a pair.
         disagreement = 3 * np.var([boosted, smooth, trees.mean(axis=1)], axis=0)
         doubt: Floats = disagreement + _TREE_VARIANCE_WEIGHT * trees.var(axis=1)
@@ -99,14 +99,16 @@ class ErrorReduction(Growing):
         from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
         from al_workflows.selection.suspects import find_suspects
 
+        features = np.asarray(pool.features)
+        critic = self.guide if self.guide.reads == "descriptors" else XGB_TINY
         suspect = np.any(
-            [find_suspects(self.guide, pool.features, labels, rng=rng) for labels in pool.targets], axis=0
+            [find_suspects(critic, features, labels, rng=rng) for labels in pool.targets], axis=0
         )
         trusted = np.flatnonzero(~suspect)
         rows = trusted[sample_rows(len(trusted), rng)]
         with one_blas_thread():
-            metric = learn_metric(plain_metric(pool.features[rows]), pool.features[rows], pool.labels[rows])
-            return _Prepared(pool, metric.embed(pool.features), suspect)
+            metric = learn_metric(plain_metric(features[rows]), features[rows], pool.labels[rows])
+            return _Prepared(pool, metric.embed(features), suspect)
 
     def next_round(self, prepared: _Prepared, history: Sequence[Round], rng: np.random.Generator) -> Round:
         from al_workflows.selection.covariance import Needs, choose_batch
@@ -118,7 +120,7 @@ class ErrorReduction(Growing):
             return at_random(left, n=len(left), rng=rng)
 
         features = pool.features[candidates]
-        needs = Needs(features, points[candidates], np.ones(len(candidates)))
+        needs = Needs(np.asarray(features), points[candidates], np.ones(len(candidates)))
         if history:
             fits = (
                 self.guide.fit(pool.features[kept], labels[kept], seed=draw_seed(rng))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from al_workflows.arrays import Floats, Mask
+from al_workflows.models.folds import held_out
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import draw_seed
 
@@ -17,25 +18,19 @@ def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np
     if len(labels) < MIN_ROWS:
         return np.zeros(len(labels), bool)
 
-    def held_out(inputs: Floats, outputs: Floats, trusted: Mask) -> Floats:
-        folds, predictions = rng.permutation(len(labels)) % _FOLDS, np.empty(len(labels))
-        for fold in range(_FOLDS):
-            training = trusted & (folds != fold)
-            model = guide.fit(inputs[training], outputs[training], seed=draw_seed(rng))
-            predictions[folds == fold] = model.predict(inputs[folds == fold])
-        return predictions
+    def unseen(inputs: Floats, outputs: Floats, trusted: Mask | bool = True) -> Floats:
+        folds, seeds = rng.permutation(len(labels)) % _FOLDS, [draw_seed(rng) for _ in range(_FOLDS)]
+        return held_out(guide, inputs, outputs, folds=folds, seeds=seeds, trusted=trusted)
 
     # A first pass keeps the worst labels from spoiling the predictions for their neighbours.
     low, high = np.quantile(labels, [0.005, 0.995])
-    first = np.abs(labels - held_out(features, np.clip(labels, low, high), np.ones(len(labels), bool)))
+    first = np.abs(labels - unseen(features, np.clip(labels, low, high)))
     trusted = first <= np.quantile(first, 0.99)
-    predictions = held_out(features, labels, trusted)
+    predictions = unseen(features, labels, trusted)
     errors = np.abs(labels - predictions)
     rmse = np.sqrt(np.mean(errors[trusted] ** 2))
     inputs = np.column_stack([features, predictions.astype(np.float32)])
-    expected = (
-        held_out(inputs, np.sqrt(np.minimum(errors, _TIMES_THE_RMSE * rmse)), np.ones(len(labels), bool)) ** 2
-    )
+    expected = unseen(inputs, np.sqrt(np.minimum(errors, _TIMES_THE_RMSE * rmse))) ** 2
     suspect: Mask = (
         ~trusted & (errors > _TIMES_THE_RMSE * rmse) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
     )

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError
 from al_workflows.models.catalog import BOOSTING, FOREST, RF, XGB, XGB_PLAIN
+from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.growing import Selector
 from al_workflows.selection.ranking import Pool, Round, draw_seed, highest
@@ -19,13 +19,13 @@ class UncertaintySampling(Selector):
     """Score each candidate on its own, and take the highest."""
 
     @abstractmethod
-    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
+    def uncertainty(self, labelled: Pool, candidates: Rows, rng: np.random.Generator) -> Floats:
         """Return how unsure the models are of each candidate."""
 
     def select(
         self,
         labelled: Pool,
-        candidates: Floats,
+        candidates: Rows,
         *,
         n: int,
         rng: np.random.Generator,
@@ -46,7 +46,7 @@ class QueryByCommittee(UncertaintySampling):
             raise InputError(f"a committee needs at least two models, not {len(self.committee)}")
         object.__setattr__(self, "committee", tuple(self.committee))  # a store returns a list
 
-    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
+    def uncertainty(self, labelled: Pool, candidates: Rows, rng: np.random.Generator) -> Floats:
         votes = [
             member.fit(labelled.features, labelled.labels, seed=draw_seed(rng)).predict(candidates)
             for member in self.committee
@@ -68,9 +68,9 @@ class ForestUncertainty(UncertaintySampling):
                 f"the guide of rf-uncertainty must be a forest such as rf, not {self.guide.name}"
             )
 
-    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
-        forest: Any = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
-        low, high = np.percentile(forest.predict_per_tree(candidates), [5, 95], axis=1)
+    def uncertainty(self, labelled: Pool, candidates: Rows, rng: np.random.Generator) -> Floats:
+        forest = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng)).estimator
+        low, high = np.percentile(forest.predict_per_tree(np.asarray(candidates)), [5, 95], axis=1)
         spread: Floats = high - low
         return spread
 
@@ -88,9 +88,9 @@ class BoostingUncertainty(UncertaintySampling):
         if self.guide.estimator != BOOSTING:
             raise InputError(f"the guide of xgb-uncertainty must be an XGBoost model, not {self.guide.name}")
 
-    def uncertainty(self, labelled: Pool, candidates: Floats, rng: np.random.Generator) -> Floats:
+    def uncertainty(self, labelled: Pool, candidates: Rows, rng: np.random.Generator) -> Floats:
         from al_workflows.selection.ibug import ibug_variance
 
-        booster: Any = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
+        booster = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng)).estimator
         k = max(2, min(self.neighbours, len(labelled.labels) // 2))
-        return ibug_variance(booster.apply, labelled, candidates, k=k)
+        return ibug_variance(booster.apply, labelled, np.asarray(candidates), k=k)

@@ -1,29 +1,32 @@
 """A user's data as a table of materials."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from al_workflows.arrays import matrix_to_column
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.labels import read_targets
-from al_workflows.materials import STRUCTURE_COLUMNS, UNITS, Materials
-from al_workflows.sources.releases import DEMO_NOTE, RELEASES, locate
+from al_workflows.evaluation.labels import folded, read_labels, read_targets
+from al_workflows.materials import GIVEN_DESCRIPTORS, STRUCTURE_COLUMNS, Materials
+from al_workflows.sources.databases.catalog import DEMO_FILES, DEMO_NOTE, is_named
+from al_workflows.sources.delimited import UNNAMED_LABEL
+from al_workflows.sources.files import read_file, read_frame
+from al_workflows.sources.records import standard_names, tabulate
 
 if TYPE_CHECKING:
+    from maggma.core import Store
     from pymatgen.core import IStructure
 
-Data: TypeAlias = "str | Path | pd.DataFrame | Mapping[str, IStructure] | Iterable[IStructure]"
+Data: TypeAlias = "str | Path | pd.DataFrame | Store | Mapping[str, IStructure] | Iterable[IStructure]"
+Ids: TypeAlias = str | Path | pd.DataFrame | Iterable[str]
 
-MAX_MATERIALS = 10_000_000
-_KNOWN_COLUMNS = ("material_id", "formula", "structure", *STRUCTURE_COLUMNS, *UNITS)
+_ANY_LABEL = (UNNAMED_LABEL, "target", "prop", "property", "value")
 logger = logging.getLogger(__name__)
 
 
@@ -36,46 +39,77 @@ class Source(NamedTuple):
     """What anyone who reads results from these materials must be told."""
 
 
-def load(data: Data, *, target: str | None = None, id_prefix: str = "") -> Source:
-    """Read a Parquet file or folder, a named release, a data frame, or pymatgen structures.
+def load(data: Data, *, target: str | None = None, id_prefix: str = "", allow_pickle: bool = False) -> Source:
+    """Read a file, a folder, a named release, a data frame, a maggma store or structures.
 
     Parameters
     ----------
     data
         What to read.
     target
-        A column that must be there and hold numbers.
+        A column that must be there and hold numbers. A table's only label takes this name if it has none.
     id_prefix
         Materials that come with no ids get this and their position.
+    allow_pickle
+        Open a pickle, which runs whatever code it holds.
     """
-    if isinstance(data, str | Path):
-        path = locate(data)
-        is_demo = path == RELEASES["demo"]
-        source = Source(_tidy(read_parquet(path), str(data)), Path(data).name, DEMO_NOTE if is_demo else "")
-    elif isinstance(data, pd.DataFrame):
-        source = Source(_from_frame(data, id_prefix), "data frame")
-    else:
-        source = Source(_tidy(_from_structures(data, id_prefix).table, "the input"), "structures")
+    table, name, note = read_table(data, allow_pickle=allow_pickle)
+    if "material_id" not in table.column_names:
+        if isinstance(data, str | Path) and Path(data).suffix.lower() == ".parquet":
+            read_id_column(table, name)
+        numbers = data.index if isinstance(data, pd.DataFrame) else range(len(table))
+        table = table.append_column(
+            "material_id", pa.array([f"{id_prefix}{n}" for n in numbers], pa.string())
+        )
+    materials = _tidy(table, str(data) if isinstance(data, str | Path) else f"the {name}")
     if target is not None:
-        read_targets(source.materials.table, target)
-    if source.note:
-        logger.warning(source.note)
-    return source
+        materials = Materials(_with_label_named(materials.table, target))
+        read_targets(materials.table, target)
+    return Source(materials, name, note)
 
 
-def read_parquet(path: Path) -> pa.Table:
-    """Read a Parquet file, or a folder of them, with the known columns under their standard names."""
-    if not path.exists():
-        raise InputError(f"there is no file, folder or release named {str(path)!r}")
-    try:
-        dataset = pq.ParquetDataset(path)
-        if (rows := sum(fragment.count_rows() for fragment in dataset.fragments)) > MAX_MATERIALS:
-            raise InputError(f"{path} has {rows:,} rows; the limit is {MAX_MATERIALS:,}")
-        table = dataset.read()
-    except (pa.ArrowException, OSError) as error:
-        cause = str(error).splitlines()[0].rsplit("': ", 1)[-1]
-        raise InputError(f"{path} cannot be read as a Parquet table of materials: {cause}") from error
-    return table.rename_columns(_standard_names(table.column_names))
+def load_ids(source: Ids) -> list[str]:
+    """Return the distinct ids in any file, folder or release, in a data frame, or in a list."""
+    if isinstance(source, str | Path):
+        source = read_id_column(read_table(source)[0], str(source)).drop_null().to_pylist()
+    elif isinstance(source, pd.DataFrame):
+        source = source.get("material_id", source.index)
+    return sorted({str(found).strip() for found in source} - {""})
+
+
+def read_labelled_ids(data: Data, target: str | None = None) -> pa.Table:
+    """Return a table of ids and labels, which needs no structures. Rows that share an id must agree."""
+    table, name, _ = read_table(data)
+    table = table.select([field.name for field in table.schema if not pa.types.is_nested(field.type)])
+    ids = read_id_column(table, name).to_pandas()
+    is_first = ids.notna() & ~table.to_pandas(ignore_metadata=True).assign(material_id=ids).duplicated()
+    if len(clashes := ids[is_first][ids[is_first].duplicated()]):
+        raise InputError(f"{name} has rows that share a material_id but differ: {first_few(clashes)}")
+    table = Materials(table).with_columns({"material_id": pa.array(ids)}).table.filter(is_first.to_numpy())
+    return table if target is None else _with_label_named(table, target)
+
+
+def read_table(data: Any, *, allow_pickle: bool = False) -> tuple[pa.Table, str, str]:
+    """Return the columns of any input, which may lack ids or structures, with its name and its note."""
+    note = ""
+    if isinstance(data, pd.DataFrame):
+        table, name = read_frame(data), "data frame"
+    elif hasattr(data, "query_one"):
+        data.connect()
+        table, name = tabulate({"index": doc.get(data.key), **doc} for doc in data.query()), "store"
+    elif not isinstance(data, str | Path):
+        table, name = _from_structures(data), "structures"
+    elif not is_named(data):
+        table, name = read_file(Path(data).expanduser(), allow_pickle=allow_pickle), Path(data).resolve().name
+    elif data in DEMO_FILES:
+        table, name, note = read_file(DEMO_FILES[str(data)]), str(data), DEMO_NOTE * (data == "demo")
+    else:
+        from al_workflows.sources.databases.cache import read_release
+
+        table, name, note = read_release(str(data), allow_pickle=allow_pickle)
+    if note:
+        logger.warning(note)
+    return table, name, note
 
 
 def read_id_column(table: pa.Table, origin: str) -> pa.ChunkedArray:
@@ -86,68 +120,69 @@ def read_id_column(table: pa.Table, origin: str) -> pa.ChunkedArray:
     return pc.if_else(pc.equal(ids, ""), None, ids)
 
 
-def _standard_names(names: Iterable[object]) -> list[str]:
-    standard = [
-        tidy if (tidy := str(name).strip().lower()) in _KNOWN_COLUMNS else str(name) for name in names
-    ]
-    if repeated := [name for name, count in Counter(standard).items() if count > 1]:
-        raise InputError(f"more than one column is named {first_few(repeated)}")
-    return standard
-
-
-def _from_structures(
-    structures: "Mapping[str, IStructure] | Iterable[IStructure]", id_prefix: str = ""
-) -> Materials:
-    from pymatgen.core import IStructure
-
-    if isinstance(structures, Mapping | pd.Series):
-        named = list(structures.items())
-    elif isinstance(structures, Iterable) and not isinstance(structures, IStructure):
-        named = list(enumerate(structures))
-    else:
-        named = [(0, structures)]
-    for name, structure in named:
-        if not isinstance(structure, IStructure):
-            raise InputError(f"item {name} is a {type(structure).__name__}, not a pymatgen Structure")
-    return Materials.from_structures(
-        [item for _, item in named], _as_ids([name for name, _ in named], id_prefix)
+def _from_structures(structures: Any) -> pa.Table:
+    if hasattr(structures, "lattice") or hasattr(structures, "cell") or not isinstance(structures, Iterable):
+        structures = [structures]
+    items = pd.Series(
+        structures if isinstance(structures, Mapping | pd.Series) else dict(enumerate(structures)),
+        dtype=object,
+    )
+    for name, item in items.items():
+        if not (isinstance(item, Mapping) or hasattr(item, "frac_coords") or hasattr(item, "cell")):
+            raise InputError(f"item {name} is a {type(item).__name__}, not a pymatgen Structure")
+    is_keyed = isinstance(structures, Mapping) or items.index.inferred_type == "string"
+    return tabulate(
+        {
+            **({"material_id": str(name)} if is_keyed else {}),
+            **(item if isinstance(item, Mapping) else {"structure": item}),
+        }
+        for name, item in items.items()
     )
 
 
-def _as_ids(names: Iterable[object], prefix: str) -> list[str]:
-    return [name if isinstance(name, str) else f"{prefix}{name}" for name in names]
+def _with_label_named(table: pa.Table, target: str) -> pa.Table:
+    numeric = [
+        field.name
+        for field in table.schema
+        if pa.types.is_floating(field.type) or folded(field.name) in _ANY_LABEL
+    ]
+    is_new = "," not in target and folded(target) not in map(folded, table.column_names)
+    if is_new and len(numeric) == 1 and folded(numeric[0]) in _ANY_LABEL:
+        return table.rename_columns({numeric[0]: standard_names([target.strip()])[0]})
+    return table
 
 
-def _from_frame(frame: pd.DataFrame, id_prefix: str) -> Materials:
-    frame = frame.set_axis(_standard_names(frame.columns), axis=1)
-    if "material_id" not in frame:
-        frame = frame.assign(material_id=_as_ids(frame.index, "" if frame.index.name else id_prefix))
-    try:
-        columns = {name: _to_arrow(frame[name]) for name in frame.columns.drop("structure", errors="ignore")}
-    except pa.ArrowException as error:
-        raise InputError(f"the data frame cannot be read as a table of materials: {error}") from error
-    if "structure" in frame:
-        structures = _from_structures(frame["structure"]).table
-        columns |= {name: structures[name] for name in STRUCTURE_COLUMNS}
-    return _tidy(pa.table(columns), "the data frame")
+def _with_descriptors(table: pa.Table, origin: str) -> pa.Table:
+    """Give a table that has the 273 descriptors in place of structures the columns of `Materials`."""
+    from al_workflows.features.descriptors import LABELS
 
-
-def _to_arrow(column: pd.Series) -> pa.Array:
-    if column.name in STRUCTURE_COLUMNS:
-        return pa.array(column.map(np.ravel, na_action="ignore"), from_pandas=True)
-    return pa.array(column.astype("string") if column.dtype == object else column, from_pandas=True)
+    if GIVEN_DESCRIPTORS not in table.column_names:
+        if not (len(table.column_names) > len(LABELS) and {*LABELS} & {*table.column_names}):
+            missing = next(name for name in STRUCTURE_COLUMNS if name not in table.column_names)
+            raise InputError(
+                f"{origin} has no structures: no {missing} column, no structure, atoms or cif column, "
+                "and not "
+                f"the {len(LABELS)} descriptors. It has: {first_few(table.column_names, 20)}"
+            )
+        if missing_labels := [label for label in LABELS if label not in table.column_names]:
+            raise InputError(
+                f"{origin} has no structures, and lacks the descriptors {first_few(missing_labels)}"
+            )
+        values = np.column_stack([read_labels(table, label) for label in LABELS])
+        table = table.drop_columns(list(LABELS)).append_column(GIVEN_DESCRIPTORS, matrix_to_column(values))
+    empty = {name: pa.nulls(len(table), kind) for name, kind in STRUCTURE_COLUMNS.items()}
+    packed = table[GIVEN_DESCRIPTORS].cast(pa.list_(pa.float64(), len(LABELS)))
+    return Materials(table).with_columns(empty | {GIVEN_DESCRIPTORS: packed}).table
 
 
 def _tidy(table: pa.Table, origin: str) -> Materials:
     """Give a table the types and the unique ids that `Materials` promises."""
     if not len(table):
         raise InputError(f"{origin} holds no materials")
-    if missing := [name for name in STRUCTURE_COLUMNS if name not in table.column_names]:
-        raise InputError(f"{origin} has no {missing[0]} column. It has: {first_few(table.column_names, 20)}")
+    if not STRUCTURE_COLUMNS.keys() <= {*table.column_names}:
+        table = _with_descriptors(table, origin)
     columns = {name: _as_flat_lists(table[name], name, origin) for name in STRUCTURE_COLUMNS}
-    columns["material_id"] = read_id_column(table, origin)
-    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
-    materials = Materials(table).with_columns(columns)
+    materials = Materials(table).with_columns(columns | {"material_id": read_id_column(table, origin)})
 
     nameless = pd.isna(materials.ids)
     if len(rows := np.flatnonzero(nameless & (materials.site_counts() > 0))):
@@ -181,7 +216,7 @@ def _join_rows(nested: pa.LargeListArray) -> pa.LargeListArray:
 
 def _check_repeats_agree(materials: Materials, origin: str) -> None:
     rows = materials.take(np.flatnonzero(pd.Index(materials.ids).duplicated(keep=False)))
-    frame = rows.table.drop_columns(list(STRUCTURE_COLUMNS)).to_pandas(ignore_metadata=True).astype(str)
+    frame = rows.table.drop_columns(rows.defining_columns).to_pandas(ignore_metadata=True).astype(str)
     distinct = frame.assign(lattice=rows.structure_hashes.to_pylist()).drop_duplicates()["material_id"]
     if len(clashes := distinct[distinct.duplicated()].unique()):
         raise InputError(f"{origin} has rows that share a material_id but differ: {first_few(clashes)}")

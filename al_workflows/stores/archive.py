@@ -1,12 +1,12 @@
 """Results in a jobflow `JobStore`, found again by their keys."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, is_dataclass
 from hashlib import sha256
 from typing import Any, TypeVar
 
-from al_workflows.errors import StoreError
+from al_workflows.errors import StoreError, without_credentials
 from al_workflows.models.spec import code_version
 from al_workflows.stores.blobs import Blobs
 from al_workflows.stores.documents import FORMAT_VERSION, Result
@@ -51,13 +51,18 @@ class Archive:
     def get(self, kind: type[Doc], key: str) -> Doc:
         """Return the result with this key, which must exist."""
         if (found := self.find(kind, key)) is None:
-            raise StoreError(f"the store has no {kind.kind} with the key {key}")
+            raise StoreError(
+                f"the store {without_credentials(self.store.docs_store.name)} has no {kind.kind} with "
+                "the key "
+                f"{key}. A worker must be given the submitter's store, in JOBFLOW_CONFIG_FILE"
+            )
         return found
 
     def search(self, kind: type[Doc], **criteria: object) -> list[Doc]:
         """Return the results of one kind whose fields have these values."""
-        self.store.docs_store.ensure_index("alw")
-        stored = list(self.store.docs_store.query({"alw": kind.kind, **criteria}))
+        if "uuid" not in criteria:
+            self.store.docs_store.ensure_index("alw")
+        stored = list(self.store.docs_store.query({**criteria, "alw": kind.kind}))
         if (newest := max((document["format_version"] for document in stored), default=0)) > FORMAT_VERSION:
             raise StoreError(f"the store holds results in format {newest}: upgrade al-workflows to open them")
         return [kind.model_validate(document) for document in stored]
@@ -67,6 +72,10 @@ class Archive:
         document = {"uuid": result.key, "index": 1, "alw": result.kind, **result.model_dump(mode="json")}
         self.store.docs_store.update(document, key="uuid")
         return result
+
+    def remove(self, keys: Iterable[str]) -> None:
+        """Delete some results, but not their blobs."""
+        self.store.docs_store.remove_docs({"uuid": {"$in": list(keys)}})
 
     def once(self, kind: type[Doc], key: str, compute: Callable[[], Doc]) -> Doc:
         """Return the result with this key, computing and storing it only if it is missing."""

@@ -50,6 +50,11 @@ class Blobs:
             )
         return content
 
+    def remove(self, key: str) -> None:
+        """Delete a blob, if it is there."""
+        for number in range(int(key.split("-")[1])):
+            self.store.remove_docs({"blob_uuid": f"{key}-{number}"})
+
     def put_table(self, table: pa.Table) -> str:
         """Store a table in Arrow's IPC format, and return its key."""
         table = table.replace_schema_metadata().combine_chunks()

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from al_workflows.arrays import Ints
 from al_workflows.features.elements import elemental_volumes, has_imputed_data
-from al_workflows.materials import STRUCTURE_COLUMNS, Materials
+from al_workflows.materials import Materials
 from al_workflows.parallel import slices
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.documents import DatasetDoc, IdsDoc
@@ -20,7 +20,7 @@ def put_materials(archive: Archive, materials: Materials, name: str, note: str =
     """Store materials sorted by id, so that nothing downstream depends on the order they came in."""
     order = pc.sort_indices(materials.table["material_id"])
     compositions = pa.array(materials.compositions(), pa.string())
-    columns = materials.table.drop_columns(list(STRUCTURE_COLUMNS))
+    columns = materials.table.drop_columns(materials.defining_columns)
     if "formula" not in columns.column_names:
         columns = columns.append_column("formula", compositions)
     facts = pa.table(
@@ -37,12 +37,13 @@ def put_materials(archive: Archive, materials: Materials, name: str, note: str =
     key = make_key("dataset 1", columns_blob, facts_blob)
 
     def store_structures() -> DatasetDoc:
-        structures = materials.table.select(["material_id", *STRUCTURE_COLUMNS])
+        structures = materials.table.select(["material_id", *materials.defining_columns])
         return DatasetDoc(
             key=key,
             name=name,
             note=note,
             n_materials=len(materials),
+            has_structures=materials.has_structures,
             columns=columns_blob,
             facts=facts_blob,
             parts=[
@@ -66,7 +67,7 @@ def take_materials(archive: Archive, dataset: DatasetDoc, rows: Ints) -> Materia
     ] or [archive.blobs.get_table(dataset.parts[0]).slice(0, 0)]
     structures = pa.concat_tables(pieces).take(np.argsort(np.argsort(part_of_row, kind="stable")))
     columns = archive.blobs.get_table(dataset.columns).take(rows)
-    return Materials(columns).with_columns({name: structures[name] for name in STRUCTURE_COLUMNS})
+    return Materials(columns).with_columns({name: structures[name] for name in structures.column_names})
 
 
 def put_ids(archive: Archive, ids: Sequence[str]) -> IdsDoc:

@@ -31,6 +31,7 @@ class DatasetDoc(Result):
     name: str
     note: str
     n_materials: int
+    has_structures: bool = Field(description="False for a table that came with features instead.")
     columns: str = Field(description="Blob: every column but the structures.")
     facts: str = Field(description="Blob: what was derived from each structure.")
     parts: list[str] = Field(description="Blobs: the structures, part_size rows in each.")
@@ -78,6 +79,7 @@ class SplitDoc(Result):
     dataset: str
     targets: list[str]
     feature_labels: list[str]
+    feature_shards: list[str]
     pool: str = Field(description="Blob: the only part that a strategy is given.")
     id_test: str = Field(description="Blob.")
     ood_test: str = Field(description="Blob: the materials that are new in this release.")
@@ -108,6 +110,7 @@ class RankingDoc(Result):
     strategy: dict[str, Any]
     seed: int
     n_ranked: int
+    rounds: list[str] = Field([], description="The keys of its RoundDocs.")
     ranks: str = Field(description="Blob.")
     suspects: str = Field(description="Blob: the materials whose labels look like errors.")
 
@@ -140,6 +143,14 @@ class ScoreDoc(Result):
     id_residuals: str = Field(description="Blob: prediction minus label for each ID test material.")
 
 
+class CheckpointDoc(Result):
+    """The state of an unfinished ALIGNN fit after its latest epoch."""
+
+    kind = "checkpoint"
+
+    state: str = Field(description="Blob: a NumPy archive of the weights and the optimizer's moments.")
+
+
 class ModelDoc(Result):
     """A trained model."""
 
@@ -153,6 +164,7 @@ class CurvePoint(Errors):
 
     fraction: float
     n_train: int
+    score: str = Field(description="The key of the ScoreDoc.")
 
 
 class Curve(BaseModel):
@@ -171,13 +183,61 @@ class RunDoc(Result):
     kind = "run"
 
     name: str
+    group: str = Field(description="The name that it shares with the other runs of its study.")
     study: str = Field(description="A hash of the inputs and settings.")
     dataset: str
-    source: str
+    old_ids: str | None
+    source: str = Field(description="The release, or the file's name.")
     note: str
     target: str
+    labelled: str = Field(description="The labels that a material needs: the target, then any that guide.")
     seed: int
     tolerance: float
     settings: dict[str, Any]
     split: SplitDoc | None = None
     curves: list[Curve] = []
+    old_release: dict[str, CurvePoint] = Field(
+        {}, description="Where new materials joined the pool: each model's fit on the old part alone."
+    )
+
+    @property
+    def rankings(self) -> dict[tuple[str, str], list[str]]:
+        """The models that were scored on each strategy and ranking key."""
+        judges: dict[tuple[str, str], list[str]] = {}
+        for curve in self.curves:
+            judges.setdefault((curve.strategy, curve.ranking), []).append(curve.model)
+        return judges
+
+
+class RanksDoc(Result):
+    """A page of one of a run's rankings, as plain ids for those who query the store themselves."""
+
+    kind = "ranks"
+
+    run: str
+    source: str
+    target: str
+    strategy: str
+    models: list[str] = Field(description="The models that were scored on this ranking.")
+    settings: dict[str, Any]
+    seed: int
+    n_pool: int
+    first_rank: int
+    material_ids: list[str]
+
+
+class AttemptDoc(Result):
+    """The latest start of a named flow, here or on a LaunchPad."""
+
+    kind = "attempt"
+
+    name: str
+    flow: str = Field(description="A hash of its jobs.")
+    call: str = Field(description="The command that started it.")
+    output: str = Field(description="JSON: the references that lead to its output.")
+    hosts: list[str] = Field(description="The uuid of each start's flow, which its jobs' documents name.")
+    n_jobs: int = Field(description="Not counting those that jobs add.")
+    finished: bool = False
+    error: str | None = None
+    launchpad: str | None = Field(None, description="The file that describes it.")
+    firework: int | None = Field(None, description="The id of one Firework of the workflow.")

@@ -29,8 +29,9 @@ class FeatureCache:
 
     def add(self, hashes: Hashes, features: Features) -> FeatureShardDoc:
         """Store a shard. Failures are kept too, so that they are not tried again."""
+        values = features.values
         rows = {
-            "features": matrix_to_column(features.values),
+            "features": pa.array(values, pa.large_binary()) if values.ndim == 1 else matrix_to_column(values),
             "reason": pa.array(features.reasons, pa.string()),
         }
         return self.archive.put(
@@ -43,6 +44,10 @@ class FeatureCache:
             )
         )
 
+    def shards_of(self, hashes: Hashes) -> list[str]:
+        """Return the keys of the shards that hold these structures."""
+        return [shard.key for shard, _, _ in self._locate(hashes)]
+
     def lacks(self, hashes: Hashes) -> Mask:
         """Mark the structures that no shard holds."""
         missing = np.ones(len(hashes), bool)
@@ -50,16 +55,20 @@ class FeatureCache:
             missing[wanted] = False
         return missing
 
-    def read(self, hashes: Hashes, *, dtype: type[np.floating] = np.float64) -> Features:
+    def read(self, hashes: Hashes, *, dtype: type[np.floating] | None = None) -> Features:
         """Return the features of one or more structures, all of which must be in the cache."""
         located = list(self._locate(hashes))
         if not located or sum(len(wanted) for _, wanted, _ in located) < len(hashes):
             raise StoreError(f"the store lacks features of the method {self.method}")
         labels = tuple(located[0][0].labels)
-        values, reasons = np.empty((len(hashes), len(labels)), dtype), np.empty(len(hashes), object)
+        values, reasons = np.empty(0), np.empty(len(hashes), object)
         for shard, wanted, held in located:
             rows = self.archive.blobs.get_table(shard.rows)
-            values[wanted] = column_to_matrix(rows["features"])[held]
+            column = rows["features"].take(held)
+            own = column.to_numpy() if column.type == pa.large_binary() else column_to_matrix(column)
+            if not len(values):
+                values = np.empty((len(hashes), *own.shape[1:]), dtype or own.dtype)
+            values[wanted] = own
             reasons[wanted] = rows["reason"].to_numpy()[held]
         return Features(labels, values, reasons)
 

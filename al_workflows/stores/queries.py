@@ -1,6 +1,5 @@
 """Runs and subsets, read back from the store."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from al_workflows.arrays import Floats, Mask
-from al_workflows.errors import InputError, unknown
+from al_workflows.errors import InputError, first_few, unknown
 from al_workflows.evaluation.labels import read_labels
+from al_workflows.materials import READ_ERROR, element_symbols
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.datasets import take_materials
+from al_workflows.stores.dft_documents import CampaignDoc
 from al_workflows.stores.documents import Curve, DatasetDoc, RankingDoc, RunDoc, SplitDoc
 
 
@@ -27,14 +28,17 @@ class Filters:
     """Exactly these elements are present, written like ``Fe-O``."""
     min_label: float | None = None
     max_label: float | None = None
+    round: int | None = None
+    """The round that placed them."""
 
-    def accept(self, compositions: Sequence[str], labels: Floats) -> Mask:
-        """Mark the materials that meet every condition."""
-        required, system = _symbols(self.elements), _symbols(self.chemsys.split("-") if self.chemsys else ())
+    def accept(self, compositions: pa.Array | pa.ChunkedArray, labels: Floats) -> Mask:
+        """Mark the materials that meet every condition on elements and labels."""
+        system = element_symbols(self.chemsys.split("-") if self.chemsys else ())
+        patterns = [f"{symbol}([^a-z]|$)" for symbol in element_symbols(self.elements)]
+        patterns += ["^" + "".join(f"{symbol}[0-9.]*" for symbol in system) + "$"] * bool(system)
         accepted = np.ones(len(labels), bool)
-        if required or system:
-            present = (set(re.findall("[A-Z][a-z]*", composition)) for composition in compositions)
-            accepted &= np.fromiter((required <= own and system in (own, set()) for own in present), bool)
+        for pattern in patterns:
+            accepted &= np.asarray(pc.match_substring_regex(compositions, pattern))
         if self.min_label is not None:
             accepted &= labels >= self.min_label
         if self.max_label is not None:
@@ -42,13 +46,14 @@ class Filters:
         return accepted
 
 
-def _symbols(names: Sequence[str]) -> set[str]:
-    from pymatgen.core.periodic_table import Element
+def attempt_key(name: str) -> str:
+    """Return the key of the latest start of the run, campaign or command with this name."""
+    return make_key("attempt", name)
 
-    symbols = {name.strip().capitalize() for name in names}
-    for symbol in symbols - Element.__members__.keys():
-        raise InputError(f"{symbol!r} is not the symbol of an element")
-    return symbols
+
+def run_names(archive: Archive) -> list[str]:
+    """Return the names of the stored runs and campaigns."""
+    return [doc.name for kind in (RunDoc, CampaignDoc) for doc in archive.search(kind)]  # type: ignore[attr-defined]
 
 
 def run_key(name: str) -> str:
@@ -60,6 +65,10 @@ def finished_run(archive: Archive, name: str) -> tuple[RunDoc, SplitDoc]:
     """Return a finished run and its split."""
     run = archive.find(RunDoc, run_key(name))
     if run is None:
+        if members := archive.search(RunDoc, group=name):
+            raise InputError(
+                f"{name!r} is a study: name one of its runs ({first_few((run.name for run in members), 20)})"
+            )
         raise unknown("run", name, (other.name for other in archive.search(RunDoc)))
     if run.split is None:
         raise InputError(f"the run {name!r} has not finished: repeat its command to resume it")
@@ -86,6 +95,7 @@ def ranked_materials(
     *,
     head: int | None = None,
     only: tuple[str, Filters] | None = None,
+    structures: bool = True,
 ) -> pd.DataFrame:
     """Return the head of a ranking with each material's columns and structure. Ranks start at 1.
 
@@ -96,11 +106,13 @@ def ranked_materials(
     ranks = archive.blobs.get_table(ranking.ranks).slice(0, head)
     rows = pc.index_in(ranks["material_id"], columns["material_id"]).to_numpy()
     if only is not None:
-        compositions = archive.blobs.get_table(stored.facts)["composition"].take(rows).to_pylist()
+        compositions = archive.blobs.get_table(stored.facts)["composition"].take(rows)
         accepted = only[1].accept(compositions, read_labels(columns, only[0])[rows])
+        if only[1].round is not None:
+            accepted &= ranks["round"].to_numpy() == only[1].round
         ranks, rows = ranks.filter(accepted), rows[accepted]
-    table = take_materials(archive, stored, rows).table
+    table = take_materials(archive, stored, rows).table if structures else columns.take(rows)
     leading = {"material_id": ranks["material_id"], "rank": ranks["rank"], "formula": table["formula"]}
     scores = {"strategy_score": ranks["score"]}
-    own = {name: table[name] for name in table.column_names if name not in leading | scores}
+    own = {name: table[name] for name in table.column_names if name not in (*leading, *scores, READ_ERROR)}
     return pa.table(leading | scores | own).to_pandas(ignore_metadata=True)

@@ -102,7 +102,7 @@ class SQLiteStore(EmbeddedStore):
 
     def _candidates(self, criteria: Document) -> Iterator[tuple[int, Document]]:
         clause, values = "", []
-        for field in sorted(self._indexed & criteria.keys(), key=lambda field: field != self.key):
+        for field in sorted((f for f in criteria if f in self._indexed), key=lambda field: field != self.key):
             wanted = [criteria[field]] if type(criteria[field]) is int else wanted_strings(criteria[field])
             if wanted is not None:
                 # An array, whose JSON starts with "[", may hold a wanted value: the matcher decides.

@@ -19,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 def workspace_folder(workspace: str | Path | None = None) -> Path:
     """Return the folder for the embedded store and for reports."""
-    return Path(workspace or os.environ.get("ALW_WORKSPACE") or DEFAULT_FOLDER).expanduser()
+    given = workspace or os.environ.get("ALW_WORKSPACE")
+    return Path(given if given and not _is_settings_file(given) else DEFAULT_FOLDER).expanduser()
 
 
 def embedded_store(folder: str | Path) -> JobStore:
@@ -31,7 +32,7 @@ def embedded_store(folder: str | Path) -> JobStore:
 @contextmanager
 def open_archive(workspace: str | Path | None = None, *, must_exist: bool = False) -> Iterator[Archive]:
     """Connect to the given workspace, else to the user's jobflow store, else to the default workspace."""
-    store = None if workspace or os.environ.get("ALW_WORKSPACE") else _configured_store()
+    store = configured_store(workspace)
     if store is None:
         folder = workspace_folder(workspace)
         if must_exist and not (folder / "store.sqlite").exists():
@@ -53,9 +54,23 @@ class NoWorkspaceError(StoreError):
     """Nothing has been stored here yet."""
 
 
-def _configured_store() -> JobStore | None:
-    named = os.environ.get("JOBFLOW_CONFIG_FILE")
-    if named and not Path(named).exists():
-        raise StoreError(f"JOBFLOW_CONFIG_FILE names {named}, which does not exist")
-    settings = JobflowSettings()
-    return settings.JOB_STORE if "JOB_STORE" in settings.model_fields_set else None
+def configured_store(workspace: str | Path | None = None) -> JobStore | None:
+    """Return the store of a ``jobflow.yaml``: the one given as the workspace, or else the user's own."""
+    given = workspace or os.environ.get("ALW_WORKSPACE")
+    if given and not _is_settings_file(given):
+        return None
+    named = given or os.environ.get("JOBFLOW_CONFIG_FILE")
+    if named and not Path(named).expanduser().exists():
+        raise StoreError(
+            f"{'the store file' if given else 'JOBFLOW_CONFIG_FILE'} names {named}, which does not exist"
+        )
+    settings = JobflowSettings(CONFIG_FILE=str(Path(given).expanduser())) if given else JobflowSettings()
+    if "JOB_STORE" in settings.model_fields_set:
+        return settings.JOB_STORE
+    if given:
+        raise StoreError(f"{given} has no JOB_STORE")
+    return None
+
+
+def _is_settings_file(workspace: str | Path) -> bool:
+    return Path(workspace).suffix.lower() in (".yaml", ".yml")

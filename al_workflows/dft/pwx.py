@@ -1,0 +1,146 @@
+"""One run of Quantum ESPRESSO's ``pw.x``, as a job."""
+
+import io
+import os
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from ase import Atoms
+from ase.io.espresso import write_espresso_in
+from ase.units import Bohr, GPa, Hartree
+from jobflow import Maker, job
+from pydantic import BaseModel, Field
+from pymatgen.core import Structure
+
+from al_workflows.arrays import Floats
+from al_workflows.dft.recipe import CalculationError, mean_normal
+
+_MIN_GAP = 0.01  # eV
+
+
+class PwTask(BaseModel):
+    """A converged run."""
+
+    structure: Structure
+    energy: float = Field(description="Of the cell, in eV.")
+    band_gap: float = Field(description="In eV, on the run's own mesh; 0 for a metal.")
+    magnetization: float = Field(description="Of the cell, in Bohr magnetons.")
+    pressure: float = Field(description="In kbar.")
+    dir_name: str
+
+
+def pw_command() -> list[str]:
+    """Return the command that starts ``pw.x``: ``ALW_PW_COMMAND``, or the program on ``PATH``."""
+    return shlex.split(os.environ.get("ALW_PW_COMMAND") or "pw.x")
+
+
+@dataclass
+class PwMaker(Maker):
+    """Run ``pw.x`` in the current folder, with the pseudopotentials in ``ESPRESSO_PSEUDO``."""
+
+    name: str = "pw.x"
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """Variables of any namelist."""
+    pseudopotentials: dict[str, str] = field(default_factory=dict)
+    mesh: list[int] = field(default_factory=lambda: [1, 1, 1])
+
+    def input_text(self, structure: Structure) -> str:
+        """Return the input file. A site's ``magmom`` is its starting polarization, from -1 to 1."""
+        atoms = Atoms(
+            structure.atomic_numbers,
+            cell=structure.lattice.matrix,
+            scaled_positions=structure.frac_coords,
+            magmoms=structure.site_properties.get("magmom"),
+            pbc=True,
+        )
+        fixed = {"outdir": "scratch", "disk_io": "nowf", "tstress": True, "tprnfor": True}
+        text = io.StringIO()
+        write_espresso_in(
+            text,
+            atoms,
+            self.parameters | fixed,
+            self.pseudopotentials,
+            kpts=self.mesh,
+            crystal_coordinates=True,
+        )
+        return text.getvalue()
+
+    @job
+    def make(self, structure: Structure) -> PwTask:
+        """Calculate a structure. A run that crashes, times out or does not converge raises."""
+        Path("pw.in").write_text(self.input_text(structure), encoding="utf-8")
+        # The threads of pw.x gain little, and under MPI they would crowd the cores.
+        threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
+        with Path("pw.out").open("wb") as output:
+            ended = subprocess.run(
+                [*pw_command(), "-in", "pw.in"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=os.environ | threads,
+                check=False,
+            )
+        if Path("scratch/pwscf.xml").exists():
+            Path("scratch/pwscf.xml").replace("pw.xml")
+        shutil.rmtree("scratch", ignore_errors=True)
+        _require_convergence(Path("pw.out").read_text(encoding="utf-8", errors="replace"), ended.returncode)
+        return read_result(Path("pw.xml").absolute(), structure)
+
+
+def _require_convergence(output: str, code: int) -> None:
+    for sign, reason in {
+        "Maximum CPU time exceeded": "it ran out of time",
+        "convergence NOT achieved": "its electrons did not converge",
+        "maximum number of steps has been reached": "its relaxation did not converge",
+        "bfgs failed": "its relaxation did not converge",
+    }.items():
+        if sign in output:
+            raise CalculationError(reason)
+    if code or "JOB DONE" not in output:
+        message = " ".join(output.partition("Error in routine")[2].partition("%%%")[0].split())
+        raise CalculationError(f"pw.x crashed with exit code {code}" + f" in {message}" * bool(message))
+
+
+def read_result(path: Path, start: Structure) -> PwTask:
+    """Read the XML file of a run that began at ``start``."""
+    output: Any = ElementTree.parse(path).find("output")
+
+    def numbers(query: str) -> Floats:
+        return np.array([node.text.split() for node in output.findall(query)], float)
+
+    cell, positions = (
+        Bohr * numbers("atomic_structure/cell/*"),
+        Bohr * numbers("atomic_structure/atomic_positions/atom"),
+    )
+    is_polarized = output.findtext("band_structure/lsda") == "true"
+    moment = numbers("magnetization/total").item() if is_polarized else 0.0
+    bands = Hartree * numbers("band_structure/ks_energies/eigenvalues")
+    up, down = np.hsplit(bands, 2) if is_polarized else (bands, bands)
+    return PwTask(
+        structure=Structure(
+            cell, start.species, positions, coords_are_cartesian=True, site_properties=start.site_properties
+        ),
+        energy=Hartree * numbers("total_energy/etot").item(),
+        band_gap=band_gap(up, down, numbers("band_structure/nelec").item(), moment),
+        magnetization=abs(moment),
+        pressure=10 * mean_normal(numbers("stress").reshape(3, 3)) * Hartree / Bohr**3 / GPa,
+        dir_name=str(path.parent),
+    )
+
+
+def band_gap(up: Floats, down: Floats, electrons: float, moment: float) -> float:
+    """Return the gap above the bands that the electrons fill, from each spin's (k-points, bands) energies.
+
+    The distance between the levels around the Fermi energy would give a metal a false gap on a coarse mesh.
+    """
+    n_up = round((electrons + moment) / 2)
+    filled = ((up, n_up), (down, round(electrons) - n_up))
+    highest = max(bands[:, :count].max(initial=-np.inf) for bands, count in filled)
+    gap = min(bands[:, count:].min(initial=np.inf) for bands, count in filled) - highest
+    return float(gap) if _MIN_GAP < gap < np.inf else 0.0

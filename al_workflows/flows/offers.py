@@ -1,0 +1,107 @@
+"""Candidates beside what is labelled, with why some cannot be chosen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from al_workflows.arrays import Mask
+from al_workflows.evaluation.labels import read_targets
+from al_workflows.features.packed_graph import Graph
+from al_workflows.flows.pools import read_pool, with_extras
+from al_workflows.models.inputs import Inputs, Rows
+from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.ranking import Pool
+from al_workflows.selection.screening import copies_of, implausible
+from al_workflows.stores.archive import Archive
+from al_workflows.stores.documents import DatasetDoc, FeatureSet, SplitDoc
+from al_workflows.stores.feature_cache import FeatureCache
+
+
+class Offer(NamedTuple):
+    """What a strategy chooses from. All but ``labelled`` have a row for each candidate."""
+
+    labelled: Pool
+    features: Rows
+    columns: pa.Table
+    facts: pa.Table
+    compositions: NDArray[np.object_]
+    reasons: NDArray[np.object_]
+    """Why each cannot be chosen; empty where it can."""
+
+    def leave_out(self, unwanted: Mask, reason: str) -> None:
+        """Give a reason to the unwanted candidates that have none yet."""
+        self.reasons[unwanted & (self.reasons == "")] = reason
+
+
+def read_offer(
+    archive: Archive,
+    split: SplitDoc | None,
+    candidates: FeatureSet,
+    models: Sequence[ModelSpec],
+    *,
+    keep_implausible: bool,
+) -> Offer:
+    """Read both sides, and leave out the candidates that are known already or implausible."""
+    dataset = archive.get(DatasetDoc, candidates.dataset)
+    columns, facts = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(dataset.facts)
+    _, descriptors, reasons = FeatureCache(archive, candidates.method).read(
+        facts["structure_hash"], dtype=np.float32
+    )
+    if not (
+        dataset.has_structures and (split is None or archive.get(DatasetDoc, split.dataset).has_structures)
+    ):
+        models = ()
+    named = facts.append_column("material_id", columns["material_id"])
+    features = _at_like_volume(
+        with_extras(archive, descriptors, named, models, ignoring=reasons != ""), facts
+    )
+    offer = Offer(
+        Pool(features[:0], np.empty(0)), features, columns, facts, facts["composition"].to_numpy(), reasons
+    )
+    if split is not None:
+        offer = _beside_known(archive, split, offer, models)
+    if not keep_implausible:
+        volumes = facts["volume_per_site"].to_numpy(), facts["elemental_volume"].to_numpy()
+        offer.reasons[:] = np.where(offer.reasons == "", implausible(*volumes), offer.reasons)
+    return offer
+
+
+def _beside_known(archive: Archive, split: SplitDoc, offer: Offer, models: Sequence[ModelSpec]) -> Offer:
+    dataset = archive.get(DatasetDoc, split.dataset)
+    columns, facts, pool = map(archive.blobs.get_table, (dataset.columns, dataset.facts, split.pool))
+    in_pool = pc.is_in(columns["material_id"], pool["material_id"]).to_numpy()
+    labelled, compositions = read_pool(archive, pool, models), facts["composition"].to_numpy()
+
+    # An id alone is not enough, since two files may number unrelated materials alike.
+    identities = columns["material_id"].to_numpy() + " " + compositions
+    has_label = read_targets(columns, ",".join(split.targets)).reasons == ""
+    offered = pd.Index(offer.columns["material_id"].to_numpy() + " " + offer.compositions)
+    offer.leave_out(offered.isin(identities[has_label]), "it is labelled already")
+    is_copy = copies_of(
+        np.asarray(labelled.features), compositions[in_pool], np.asarray(offer.features), offer.compositions
+    )
+    offer.leave_out(is_copy, "it is a copy of a labelled material")
+    return offer._replace(
+        labelled=labelled._replace(features=_at_like_volume(labelled.features, facts.filter(in_pool)))
+    )
+
+
+def _at_like_volume(features: Rows, facts: pa.Table) -> Rows:
+    """Scale graphs to their elements' own volume, so that an unrelaxed cell does not pass for a new kind.
+
+    The other features do not depend on a cell's scale.
+    """
+    if not isinstance(features, Inputs) or "graphs" not in features.extras:
+        return features
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scales = np.cbrt(facts["elemental_volume"].to_numpy() / facts["volume_per_site"].to_numpy())
+    pairs = zip(features.extras["graphs"], scales, strict=True)
+    graphs = np.array(
+        [packed and Graph.unpack(packed).scaled(scale).pack() for packed, scale in pairs], object
+    )
+    return Inputs(features.descriptors, features.extras | {"graphs": graphs})

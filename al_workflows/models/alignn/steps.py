@@ -1,0 +1,76 @@
+"""Graphs joined into steps of bounded size."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from al_workflows.features.packed_graph import Graph
+
+
+class Links(NamedTuple):
+    """The edges of a graph. Each stands for ``weights`` edges of the unmerged graph."""
+
+    sources: Tensor
+    targets: Tensor
+    weights: Tensor
+
+
+class Step(NamedTuple):
+    """Some structures as one graph of atoms and one of bonds."""
+
+    numbers: Tensor
+    owners: Tensor
+    """Each atom's structure."""
+    shares: Tensor
+    """The share of its structure's sites that each atom stands for."""
+    lengths: Tensor
+    cosines: Tensor
+    bonds: Links
+    angles: Links
+    n_structures: int
+
+
+def divide(graphs: Sequence[Graph], max_angles: int) -> list[slice]:
+    """Cut a list into runs of at most ``max_angles`` angles. A larger graph is a run of its own."""
+    starts, total = [0], 0
+    for position, graph in enumerate(graphs):
+        if total and total + len(graph.angles) > max_angles:
+            starts.append(position)
+            total = 0
+        total += len(graph.angles)
+    return list(map(slice, starts, [*starts[1:], len(graphs)]))
+
+
+def join(graphs: Sequence[Graph], device: torch.device) -> Step:
+    """Put some graphs on a device as one."""
+    atoms, bonds, angles = map(np.concatenate, zip(*graphs, strict=True))
+    sizes = np.array([[len(part) for part in graph] for graph in graphs]).T
+    first_atom, first_bond, _ = np.cumsum(sizes, axis=1) - sizes
+    owners, atom_shift = np.repeat(np.arange(len(graphs)), sizes[0]), np.repeat(first_atom, sizes[1])
+
+    def whole(values: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(values.astype(np.int64)).to(device)
+
+    def real(values: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32)).to(device)
+
+    return Step(
+        whole(atoms["number"]),
+        whole(owners),
+        real(atoms["count"] / np.bincount(owners, atoms["count"])[owners]),
+        real(bonds["length"]),
+        real(angles["cosine"]),
+        Links(
+            whole(bonds["source"] + atom_shift), whole(bonds["target"] + atom_shift), real(bonds["weight"])
+        ),
+        Links(
+            whole(angles["source"] + np.repeat(first_bond, sizes[2])),
+            whole(np.repeat(np.arange(len(bonds)), bonds["n_angles"])),
+            real(angles["weight"]),
+        ),
+        len(graphs),
+    )

@@ -1,0 +1,1 @@
+"""JARVIS, the Materials Project and OQMD, by name."""

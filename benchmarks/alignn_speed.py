@@ -1,0 +1,144 @@
+"""Time ALIGNN's graphs and epochs against the alignn package, and train both from the same start.
+
+The package gets our bonds and batches of 32, which cost it less time and memory than the paper's 128.
+"""
+
+import argparse
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pyarrow as pa
+import torch
+from alignn_peer import package_output, whole_graphs
+from harness import data_file
+
+from al_workflows.features.graphs import build_graphs
+from al_workflows.features.packed_graph import Graph
+from al_workflows.materials import STRUCTURE_COLUMNS, Materials
+from al_workflows.models.alignn.estimator import Alignn
+from al_workflows.models.alignn.training import Engine, Schedule, train
+from al_workflows.parallel import usable_cores
+from al_workflows.sources.loading import load
+
+SETS = {"JARVIS": "jarvis_2021_sample", "MP": "mp_2019", "JARVIS, no symmetry": "jarvis_2021_sample"}
+
+
+def sample(name: str, size: int) -> tuple[Materials, np.ndarray]:
+    """Return random materials and their standardized formation energies."""
+    rng, materials = np.random.default_rng(0), load(data_file(f"{SETS[name]}.parquet")).materials
+    materials = materials.take(
+        rng.permutation(np.flatnonzero(materials.table["e_form"].to_numpy() < 5))[:size]
+    )
+    if "no symmetry" in name:
+        moved = [row + rng.normal(0, 0.002, len(row)) for row in materials.table["frac_coords"].to_numpy()]
+        materials = materials.with_columns({"frac_coords": pa.array(moved, STRUCTURE_COLUMNS["frac_coords"])})
+    labels = materials.table["e_form"].to_numpy()
+    return materials, (labels - labels.mean()) / labels.std()
+
+
+def merged_graphs(materials: Materials) -> list[Graph]:
+    return list(map(Graph.unpack, build_graphs(materials).values))
+
+
+def train_package(network: object, pairs: list, labels: np.ndarray, schedule: Schedule, step: int) -> None:
+    """Train with the package's forward pass, ``step`` structures at a time."""
+    optimizer, truth = (
+        schedule.optimizer(network),
+        torch.tensor(labels, device=network.fc.weight.device).float(),
+    )
+    scheduler = schedule.cycle(optimizer, len(pairs))
+    for epoch in range(1, schedule.epochs + 1):
+        for batch in schedule.batches(len(pairs), epoch):
+            optimizer.zero_grad()
+            for rows in np.split(batch, range(step, len(batch), step)):
+                output = package_output(network, [pairs[row] for row in rows])
+                ((output - truth[rows]).square().sum() / len(batch)).backward()
+            optimizer.step()
+            scheduler.step()
+
+
+def time_epoch(who: str, materials: Materials, labels: np.ndarray, device: str) -> tuple[float, float]:
+    """Return the seconds of an epoch after a warm-up, and the peak gigabytes of the whole process."""
+    torch.set_num_threads(usable_cores())
+    network = Alignn().new_network().to(device)
+    graphs = whole_graphs(materials, Alignn().new_network()) if who == "package" else merged_graphs(materials)
+    for size in (32, len(graphs)):
+        started = time.perf_counter()
+        if who == "package":
+            train_package(network, graphs[:size], labels[:size], Schedule(1, batch_size=32), 32)
+        else:
+            list(train(Engine(network, who == "bfloat16"), graphs[:size], labels[:size], Schedule(1)))
+        network.fc.bias.item()  # waits for a GPU
+    seconds = time.perf_counter() - started
+    if device != "cpu":
+        return seconds, torch.cuda.max_memory_allocated() / 1e9
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def compare_epochs(name: str, options: argparse.Namespace) -> None:
+    materials, labels = sample(name, options.size)
+    figures = {}
+    for who in ("package", "float32", *["bfloat16"] * options.bfloat16):
+        with ProcessPoolExecutor(1, get_context("forkserver")) as fresh:
+            figures[who] = seconds, memory = fresh.submit(
+                time_epoch, who, materials, labels, options.device
+            ).result()
+        print(
+            f"{name}, {who}: {1000 * seconds / len(labels):.1f} ms a structure, {memory:.2f} GB, "
+            f"{figures['package'][0] / seconds:.1f} times the package",
+            flush=True,
+        )
+
+
+def compare_graphs(name: str, options: argparse.Namespace) -> None:
+    from alignn.graphs import Graph as PackageGraph
+    from jarvis.core.atoms import pmg_to_atoms
+
+    materials, _ = sample(name, options.size)
+    crystals = list(map(pmg_to_atoms, materials.structures()))
+    build_graphs(materials)
+    PackageGraph.atom_dgl_multigraph(crystals[0], cutoff=8)
+    started = time.process_time()
+    build_graphs(materials)
+    ours, started = time.process_time() - started, time.process_time()
+    for atoms in crystals:
+        PackageGraph.atom_dgl_multigraph(atoms, cutoff=8)
+    theirs = time.process_time() - started
+    print(
+        f"{name}, graphs: {1000 * ours / len(crystals):.2f} CPU ms each, {theirs / ours:.0f} times the "
+        "package"
+    )
+
+
+def compare_errors() -> None:
+    (materials, labels), schedule = sample("JARVIS", 750), Schedule(10)
+    ours, theirs = Engine(Alignn().new_network()), Alignn().new_network()
+    graphs, pairs = merged_graphs(materials), whole_graphs(materials, theirs)
+    list(train(ours, graphs[:500], labels[:500], schedule))
+    train_package(theirs, pairs[:500], labels[:500], schedule, 4)
+    with torch.no_grad():
+        by_package = np.array([package_output(theirs, [pair]).item() for pair in pairs[500:]])
+    unit = materials.table["e_form"].to_numpy().std()
+    for who, predicted in (("ours", ours.predict(graphs[500:])), ("package", by_package)):
+        print(f"{who}: test RMSE {unit * np.sqrt(np.mean((predicted - labels[500:]) ** 2)):.4f} eV/atom")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checks", nargs="+", default=["graphs", "epochs", "errors"])
+    parser.add_argument("--size", type=int, default=128, help="structures in a timed epoch")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--bfloat16", action="store_true", help="time that too; the processor must have it")
+    options = parser.parse_args()
+    for check, compare in (("graphs", compare_graphs), ("epochs", compare_epochs)):
+        for name in SETS if check in options.checks else ():
+            compare(name, options)
+    if "errors" in options.checks:
+        compare_errors()
+
+
+if __name__ == "__main__":
+    main()
