@@ -1,6 +1,6 @@
-# The same study with the model settings of the authors' code, where it differs from their text.
-data: new_release.parquet
-old_ids: old_ids.csv
+# The study of JARVIS-DFT with the model settings of the authors' code, where it differs from their text.
+data: jarvis18
+new: jarvis22
 target: e_form
 preset: paper
 models:

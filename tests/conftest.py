@@ -1,14 +1,11 @@
 import os
-import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
-import pymongo
 import pytest
 from hypothesis import settings
+from servers import Mongo
 
 from al_workflows.cli.app import main
 from al_workflows.sources.databases.catalog import DEMO_FILES
@@ -24,6 +21,7 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("JOBFLOW_CONFIG_FILE", str(tmp_path / "no-store.yaml"))
     for name in ("ALW_WORKSPACE", "ALW_DEBUG", "JOBFLOW_JOB_STORE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DGLBACKEND", "pytorch")
     for name in ("ALW_CACHE", "ATOMGPTLAB_CACHE"):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
     monkeypatch.chdir(tmp_path)
@@ -64,17 +62,7 @@ def alw(monkeypatch, capsys):
 
 @pytest.fixture(scope="session")
 def mongo_port(tmp_path_factory):
-    if not shutil.which("mongod"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("mongod is not on PATH")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    folder = tmp_path_factory.mktemp("mongo")
-    command = ["mongod", "--bind_ip", "127.0.0.1", "--port", str(port), "--dbpath", folder, "--nounixsocket"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
-        try:
-            with pymongo.MongoClient("127.0.0.1", port, serverSelectionTimeoutMS=60_000) as client:
-                client.admin.command("ping")
-            yield port
-        finally:
-            server.terminate()
+    server = Mongo(tmp_path_factory.mktemp("mongo"))
+    server.start()
+    yield server.port
+    server.close()

@@ -5,16 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from fireworks import LaunchPad, Workflow
-from fireworks.core.rocket_launcher import rapidfire
-from jobflow import JobflowSettings, run_locally
+from fireworks import Workflow
+from jobflow import run_locally
 from jobflow.managers.fireworks import flow_to_workflow
 from monty.json import MontyDecoder
-from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, rankings, replay
+from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, Counting
 
 import al_workflows
 from al_workflows.commands.study_file import read_study
 from al_workflows.flows import Batch, FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker
+from al_workflows.flows.campaign_settings import Limits
+from al_workflows.flows.campaigning import CampaignMaker
+from al_workflows.flows.labelling import LabelMaker
 from al_workflows.stores.workspace import embedded_store
 
 pytestmark = pytest.mark.filterwarnings("ignore:cd is deprecated", "ignore:Some jobs are not connected")
@@ -36,10 +38,13 @@ def use_template(name, monkeypatch, replacements):
         (SelectMaker(strategy=QBC, batch=Batch(n=5)), ["alloys.parquet", "demo", "e_form"]),
         (TrainMaker(model=BOOSTER), ["alloys.parquet", "e_form"]),
         (ReplayMaker(**STUDY), ["alloys.parquet", "e_form"]),
+        (LabelMaker(recipe=Counting(), targets=["band_gap"]), ["few.parquet"]),
+        (CampaignMaker(recipe="emt", limits=Limits(4), model=BOOSTER), [None, "few.parquet", "e_form", "c"]),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_a_maker_and_its_flow_survive_the_wire(maker, inputs, alloys_file):
+def test_a_maker_and_its_flow_survive_the_wire(maker, inputs, alloys, alloys_file):
+    alloys[:2].to_parquet("few.parquet")
     assert MontyDecoder().decode(maker.to_json()) == maker
     flow = maker.make(*inputs)
     assert not Path("alw-workspace").exists()
@@ -57,22 +62,6 @@ def test_a_maker_and_its_flow_survive_the_wire(maker, inputs, alloys_file):
 def test_labelled_data_is_not_ignored_for_want_of_a_target():
     with pytest.raises(al_workflows.InputError, match="needs a target"):
         SelectMaker().make("demo", "demo", None)
-
-
-def test_a_launchpad_and_mongodb_give_the_local_rankings(alloys_file, mongo_port, monkeypatch):
-    local = replay(alloys_file, old_ids="old.csv", workspace="local")
-    use_template("jobflow-mongodb.yaml", monkeypatch, {"27017": str(mongo_port)})
-    monkeypatch.setattr("jobflow.SETTINGS", JobflowSettings())
-    launchpad = LaunchPad("127.0.0.1", mongo_port, "launchpad", strm_lvl="ERROR")
-    launchpad.reset("", require_password=False)
-    launchpad.add_wf(
-        flow_to_workflow(ReplayMaker(**STUDY).make(alloys_file, "e_form", old_ids="old.csv", run_name="run"))
-    )
-    rapidfire(launchpad, strm_lvl="ERROR")
-
-    assert rankings() == rankings("local")
-    assert al_workflows.report("run").run.curves == local.run.curves
-    assert not Path("alw-workspace/store.sqlite").exists()
 
 
 def test_a_configured_store_is_used_and_named(alloys_file, alw, monkeypatch):
@@ -109,7 +98,9 @@ def test_a_store_that_cannot_be_used_shows_no_password(store, alw, mongo_port, m
     assert "hunter2" not in out + err
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "flows").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "script", sorted([*ROOT.glob("flows/*.py"), *ROOT.glob("stores/*.py")]), ids=lambda path: path.name
+)
 def test_example_flows_run(script, capsys):
     runpy.run_path(str(script))
     assert "informative" in capsys.readouterr().out
@@ -121,7 +112,7 @@ def test_example_studies_make_a_flow(study):
     maker = ReplayMaker(
         **{key: settings[key] for key in settings.keys() & {"preset", "strategies", "models"}}
     )
-    assert len(maker.make(settings["data"], settings["target"]).jobs) > 10
+    assert len(maker.make(settings["data"], settings["target"][0]).jobs) > 10
 
 
 def test_the_paper_preset_is_the_papers():

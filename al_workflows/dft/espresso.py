@@ -16,6 +16,7 @@ from pymatgen.core import Element, Structure
 
 from al_workflows.dft.pwx import PwMaker, pw_command
 from al_workflows.dft.recipe import Outcome, Recipe, Run, packaged_table
+from al_workflows.dft.symmetry import standard_primitive
 from al_workflows.errors import InputError, first_few
 
 _MAGNETIC = {"V", "Cr", "Mn", "Fe", "Co", "Ni"}
@@ -77,7 +78,7 @@ class EspressoPBE(Recipe):
         self.for_elements(elements).fingerprint(elements)
 
     def calculate(self, structure: Structure, run: Run) -> Outcome:
-        structure = _with_starting_spins(structure)
+        structure = _with_starting_spins(standard_primitive(structure))
         for _ in range(3):
             task = run(self._maker(structure, "vc-relax").make(structure))
             change = np.linalg.solve(structure.lattice.matrix, task.structure.lattice.matrix) - np.eye(3)
@@ -89,7 +90,7 @@ class EspressoPBE(Recipe):
         )
 
     def inputs(self, structure: Structure) -> dict[str, str]:
-        structure = _with_starting_spins(structure)
+        structure = _with_starting_spins(standard_primitive(structure))
         return {"pw.in": self._maker(structure, "vc-relax").input_text(structure)}
 
     def pressure(self, structure: Structure, relaxed: Structure, run: Run) -> float:

@@ -51,7 +51,7 @@ class MakerRecipe(Recipe):
             )
         task = run(replace(self.maker, relax_cell=False).make(structure))
         require_success(task)
-        return -mean_normal(task.output.stress)  # ASE counts tension as positive
+        return mean_normal(task.output.stress)  # atomate2 has turned it to VASP's sign
 
 
 @dataclass(frozen=True)

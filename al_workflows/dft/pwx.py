@@ -86,8 +86,8 @@ class PwMaker(Maker):
                 env=os.environ | threads,
                 check=False,
             )
-        if Path("scratch/pwscf.xml").exists():
-            Path("scratch/pwscf.xml").replace("pw.xml")
+        if (result := Path("scratch/pwscf.save/data-file-schema.xml")).exists():
+            result.replace("pw.xml")
         shutil.rmtree("scratch", ignore_errors=True)
         _require_convergence(Path("pw.out").read_text(encoding="utf-8", errors="replace"), ended.returncode)
         return read_result(Path("pw.xml").absolute(), structure)

@@ -1,20 +1,18 @@
 """New candidates from known structures, by swapping their elements."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import permutations
 
-import spglib
 from pymatgen.analysis.structure_matcher import StructureMatcher
 from pymatgen.core import Structure
 
+from al_workflows.dft.symmetry import space_group
 from al_workflows.errors import InputError
 from al_workflows.features.elements import PROPERTIES, element_data
 
 MAX_CANDIDATES = 1_000_000
-_SYMMETRY_TOLERANCE = 0.1  # Å, as the Materials Project uses
 
 
 class _Distinct:
@@ -52,12 +50,12 @@ def substitute(
         )
 
     for structure in known:
-        made.add(structure, (structure.reduced_formula, _symmetry(structure)), lambda *_: False)
+        made.add(structure, (structure.reduced_formula, space_group(structure)), lambda *_: False)
     for name, structure in structures:
         swapped = sorted({*structure.symbol_set} - {*keep})
         if not 0 < len(swapped) <= len(palette):
             continue
-        symmetry = _symmetry(structure)
+        symmetry = space_group(structure)
         if prototypes.add(structure, (structure.composition.anonymized_formula, symmetry), same_prototype):
             parents.append((name, structure, swapped, symmetry))
     if (count := sum(math.perm(len(palette), len(swapped)) for _, _, swapped, _ in parents)) > MAX_CANDIDATES:
@@ -72,14 +70,3 @@ def substitute(
                 child.scale_lattice(parent.volume * growth), (child.reduced_formula, symmetry), matcher.fit
             ):
                 yield name, child
-
-
-def _symmetry(structure: Structure) -> int | None:
-    # At a set density, so that the tolerance treats a crystal alike at any scale.
-    lattice = structure.lattice.scale(20 * len(structure)).matrix
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Set OLD_ERROR_HANDLING")
-        found = spglib.get_symmetry_dataset(
-            (lattice.tolist(), structure.frac_coords.tolist(), structure.atomic_numbers), _SYMMETRY_TOLERANCE
-        )
-    return None if found is None else int(found.number)

@@ -183,7 +183,9 @@ class Campaign:
         if not batch.is_selection and len(orders) - n_failed >= MIN_MATERIALS:
             self._calibrate([order for order in orders if order.label is not None])
         self.rounds[-1] = self.archive.put(
-            self.rounds[-1].model_copy(update={"is_closed": True, "rmse": self._rmse()})
+            self.rounds[-1].model_copy(
+                update={"is_closed": True, "rmse": self._rmse() if len(orders) > n_failed else None}
+            )
         )
 
     def failure(self) -> str | None:

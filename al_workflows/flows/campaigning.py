@@ -137,7 +137,8 @@ def describe_campaign(
         raise InputError("calibration needs labelled data")
     data_recipe = None if data is None else _recipe_of(archive, archive.get(DatasetDoc, data), maker, target)
 
-    settings = json.loads(settings_text(maker))
+    # Without the marks by which jobflow would turn the settings back into objects.
+    settings = json.loads(settings_text(maker).replace('"@', '"'))
     study = make_key(
         "campaign 1", data, candidates, target, {key: settings[key] for key in settings.keys() - {"limits"}}
     )

@@ -132,10 +132,14 @@ class Pad:
 
         A lost calculation is not queued again: its round has gone on without it.
         """
+        from fireworks import fw_config
+
         own = {
             "fw_id": {"$in": self.launchpad.workflows.find_one({"nodes": firework}, {"nodes": 1})["nodes"]}
         }
-        self.launchpad.detect_lostruns(fizzle=True, refresh=True, query=dict(own), launch_query=dict(own))
+        self.launchpad.detect_lostruns(
+            fw_config.RUN_EXPIRATION_SECS, fizzle=True, refresh=True, query=dict(own), launch_query=dict(own)
+        )
         fizzled = self.launchpad.fireworks.find(own | {"state": "FIZZLED"}, ["fw_id", "name"])
         again = [found["fw_id"] for found in fizzled if DFT_MARK not in found["name"]]
         for number in again:

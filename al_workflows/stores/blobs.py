@@ -52,8 +52,9 @@ class Blobs:
 
     def remove(self, key: str) -> None:
         """Delete a blob, if it is there."""
+        wholly = {"remove_s3_object": True} if hasattr(self.store, "s3_bucket") else {}
         for number in range(int(key.split("-")[1])):
-            self.store.remove_docs({"blob_uuid": f"{key}-{number}"})
+            self.store.remove_docs({"blob_uuid": f"{key}-{number}"}, **wholly)
 
     def put_table(self, table: pa.Table) -> str:
         """Store a table in Arrow's IPC format, and return its key."""

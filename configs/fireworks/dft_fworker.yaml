@@ -1,0 +1,4 @@
+# Takes the DFT calculations.
+name: dft
+category: dft
+query: "{}"

@@ -1,0 +1,4 @@
+# Takes the jobs that train ALIGNN.
+name: gpu
+category: gpu
+query: "{}"
