@@ -35,7 +35,13 @@ def compare_with_mp(materials: pd.DataFrame) -> None:
 
 
 def run_campaign(materials: pd.DataFrame) -> None:
-    candidates = al_workflows.candidates(materials, elements=["Mg", "Al", "Si"], max_sites=2)
+    # A cubic cell relaxes in a few steps.
+    cubic = {
+        name: structure
+        for name, structure in al_workflows.to_structures(materials).items()
+        if structure.get_space_group_info()[1] >= 195
+    }
+    candidates = al_workflows.candidates(cubic, elements=["Mg", "Al", "Si"])
     settings = {"name": "mg-al-si", "candidates": candidates, "target": "e_form", "recipe": "qe-pbe"}
     result = al_workflows.campaign(settings | {"budget": 23, "test": 5, "batch": 5})
     print(f"{len(candidates)} candidates", result.rounds.to_string(), result.conclusion, sep="\n")

@@ -52,6 +52,7 @@ def alw(monkeypatch, capsys):
     """Run the command in this process, and return its exit code, output and standard error."""
 
     def run(*arguments):
+        capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["alw", *map(str, arguments)])
         with pytest.raises(SystemExit) as stopped:
             main()

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,7 +12,7 @@ import pymongo
 import pytest
 from bson import BSON
 from fireworks import FWorker, LaunchPad, fw_config
-from fireworks.core.rocket_launcher import rapidfire
+from fireworks.core.rocket_launcher import launch_rocket
 from jobflow import JobflowSettings
 from moto import mock_aws
 from servers import Mongo, running, slurm, wait_until
@@ -67,18 +67,18 @@ class Cluster:
         self.pad = LaunchPad.from_file(str(self.file))
         self.pad.reset("", require_password=False)
 
-    def work(self, category="", jobs=0):
+    def work(self, category=""):
         """Run the ready jobs in this process."""
         (folder := Path(f"worker{uuid4().hex[:4]}").absolute()).mkdir()
-        rapidfire(self.pad, FWorker(category=category), str(folder), nlaunches=jobs, strm_lvl="CRITICAL")
+        with chdir(folder):
+            while launch_rocket(self.pad, FWorker(category=category), strm_lvl="CRITICAL"):
+                pass
 
     def start_worker(self, name, before=""):
         Path(name).mkdir()
         script = f"{before}\nfrom fireworks.scripts.rlaunch_run import rlaunch; rlaunch()"
         command = [sys.executable, "-c", script, "-s", "rapidfire", "--nlaunches", "infinite", "--sleep", "1"]
-        return running(
-            command, cwd=name, env=os.environ | {"OMP_NUM_THREADS": "1"}, stderr=subprocess.DEVNULL
-        )
+        return running(command, cwd=name, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
     def states(self):
         return Counter(firework["state"] for firework in self.pad.fireworks.find())
@@ -161,7 +161,8 @@ def test_a_command_submits_and_then_writes_its_output(
         "label" not in command
     )
     monkeypatch.setattr("al_workflows.commands.running.run_here", None)
-    assert alw(*command.split(), "--launchpad", cluster.file)[1].startswith("Wrote")
+    code, out, error = alw(*command.split(), "--launchpad", cluster.file)
+    assert (code, out[:5]) == (0, "Wrote"), error
 
 
 KILL = """
@@ -183,7 +184,7 @@ DEATHS = {
         condition="doc.kind == 'round' and doc.threshold",
     ),
     "before reporting": KILL.format(
-        module="jobflow", owner="JobStore", method="update", condition="doc['name'] == 'rank qbc'"
+        module="jobflow", owner="JobStore", method="update", condition="doc.name == 'rank qbc'"
     ),
 }
 
@@ -346,7 +347,7 @@ def queries(workspace):
             al_workflows.subset("run", strategy="qbc", workspace=workspace, **each).to_json()
             for each in asked
         ),
-        al_workflows.find("emt-1750", workspace=workspace).to_json(),
+        al_workflows.find("emt-1750", workspace=workspace).query("run == 'run'").to_json(orient="values"),
         al_workflows.overlap("run:qbc", "run:prune", workspace=workspace).to_json(),
     ]
 

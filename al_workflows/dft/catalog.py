@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, Literal
 
 from jobflow import Maker
-from monty.json import MontyEncoder, MSONable
+from monty.json import MSONable, jsanitize
 
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import require_extra, unknown
@@ -68,7 +68,8 @@ def settings_text(settings: Any) -> str:
             return {key: without_versions(item) for key, item in value.items() if key != "@version"}
         return list(map(without_versions, value)) if isinstance(value, list) else value
 
-    return json.dumps(without_versions(json.loads(json.dumps(settings, cls=MontyEncoder))), sort_keys=True)
+    # An enumeration reaches a worker as its value.
+    return json.dumps(without_versions(jsanitize(settings, strict=True, enum_values=True)), sort_keys=True)
 
 
 def _digest(settings: Any) -> str:
