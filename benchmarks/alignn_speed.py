@@ -113,17 +113,21 @@ def compare_graphs(name: str, options: argparse.Namespace) -> None:
     )
 
 
-def compare_errors() -> None:
+def compare_errors(options: argparse.Namespace) -> None:
     (materials, labels), schedule = sample("JARVIS", 750), Schedule(10)
-    ours, theirs = Engine(Alignn().new_network()), Alignn().new_network()
-    graphs, pairs = merged_graphs(materials), whole_graphs(materials, theirs)
-    list(train(ours, graphs[:500], labels[:500], schedule))
-    train_package(theirs, pairs[:500], labels[:500], schedule, 4)
-    with torch.no_grad():
-        by_package = np.array([package_output(theirs, [pair]).item() for pair in pairs[500:]])
-    unit = materials.table["e_form"].to_numpy().std()
-    for who, predicted in (("ours", ours.predict(graphs[500:])), ("package", by_package)):
-        print(f"{who}: test RMSE {unit * np.sqrt(np.mean((predicted - labels[500:]) ** 2)):.4f} eV/atom")
+    unit, graphs = materials.table["e_form"].to_numpy().std(), merged_graphs(materials)
+    for who in ("float32", *["bfloat16"] * options.bfloat16, "package"):
+        network = Alignn().new_network()
+        if who == "package":
+            pairs = whole_graphs(materials, network)
+            train_package(network, pairs[:500], labels[:500], schedule, 4)
+            with torch.no_grad():
+                predicted = np.array([package_output(network, [pair]).item() for pair in pairs[500:]])
+        else:
+            list(train(Engine(network, who == "bfloat16"), graphs[:500], labels[:500], schedule))
+            predicted = Engine(network).predict(graphs[500:])
+        rmse = unit * np.sqrt(np.mean((predicted - labels[500:]) ** 2))
+        print(f"{who}: test RMSE {rmse:.4f} eV/atom", flush=True)
 
 
 def main() -> None:
@@ -137,7 +141,7 @@ def main() -> None:
         for name in SETS if check in options.checks else ():
             compare(name, options)
     if "errors" in options.checks:
-        compare_errors()
+        compare_errors(options)
 
 
 if __name__ == "__main__":

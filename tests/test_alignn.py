@@ -163,7 +163,11 @@ def test_bfloat16_is_near_float32():
     graphs, network = graphs_of(load([PEROVSKITE, COPPER]).materials), NETWORK.unfitted(seed=0).new_network()
     exact, rough = (Engine(network, bfloat16).predict(graphs) for bfloat16 in (False, True))
     assert 0 < np.abs(exact - rough).max() < 0.05
-    assert Engine(network, True).set_gradients(graphs, exact) < 1e-3
+    gradients = []
+    for bfloat16 in (False, True):
+        Engine(network, bfloat16).set_gradients(graphs, exact + 1)
+        gradients.append(torch.cat([w.grad.ravel() for w in network.parameters() if w.grad is not None]))
+    assert (gradients[0] - gradients[1]).norm() < 0.03 * gradients[0].norm()
 
 
 def test_five_rows_train_and_a_new_process_predicts_the_same(alw, alloys):

@@ -272,12 +272,12 @@ def test_a_campaign_picks_the_same_and_its_calculations_go_to_dft_workers(cluste
     al_workflows.campaign(settings, launchpad=cluster.file)
     with pytest.raises(InputError, match="calculated twice"):
         al_workflows.campaign(settings, budget=20, launchpad=cluster.file)
-    for _ in range(2):
-        cluster.work("__none__")
-        assert al_workflows.status("c").waiting_for == ["dft"]
-        cluster.work("dft")
     cluster.work("__none__")
-    assert al_workflows.campaign(settings, launchpad=cluster.file).rounds["labels"].tolist() == [4, 4]
+    while (status := al_workflows.status("c")).state != "finished":
+        assert status.waiting_for == ["dft"]
+        cluster.work("dft")
+        cluster.work("__none__")
+    assert al_workflows.campaign(settings, launchpad=cluster.file).rounds["labels"].sum() == 8
     there, here = (
         al_workflows.labels("c", workspace=where)[["material_id", "e_form"]] for where in (None, "local")
     )

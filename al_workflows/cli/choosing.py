@@ -9,6 +9,7 @@ from typer import Argument, Option
 import al_workflows
 from al_workflows.cli import console
 from al_workflows.cli.options import (
+    Bfloat16,
     Data,
     Device,
     Epochs,
@@ -45,6 +46,7 @@ def prune(
     guide: Guide = None,
     epochs: Epochs = None,
     device: Device = None,
+    bfloat16: Bfloat16 = False,
     launchpad: LaunchPad = None,
     workspace: Workspace = None,
     as_json: Json = False,
@@ -62,6 +64,7 @@ def prune(
             guide=split_commas(guide),
             epochs=epochs,
             device=device,
+            bfloat16=bfloat16,
             launchpad=on_launchpad(launchpad),
             workspace=workspace,
         )
@@ -94,6 +97,7 @@ def select(
     guide: Guide = None,
     epochs: Epochs = None,
     device: Device = None,
+    bfloat16: Bfloat16 = False,
     launchpad: LaunchPad = None,
     workspace: Workspace = None,
     as_json: Json = False,
@@ -115,6 +119,7 @@ def select(
             guide=split_commas(guide),
             epochs=epochs,
             device=device,
+            bfloat16=bfloat16,
             launchpad=on_launchpad(launchpad),
             workspace=workspace,
         )
@@ -131,6 +136,7 @@ def train(
     max_e_form: MaxEForm = 5.0,
     epochs: Epochs = None,
     device: Device = None,
+    bfloat16: Bfloat16 = False,
     launchpad: LaunchPad = None,
     workspace: Workspace = None,
     as_json: Json = False,
@@ -146,6 +152,7 @@ def train(
             output=output,
             epochs=epochs,
             device=device,
+            bfloat16=bfloat16,
             launchpad=on_launchpad(launchpad),
             workspace=workspace,
         )

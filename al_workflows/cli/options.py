@@ -39,6 +39,9 @@ LaunchPad = Annotated[
 Guide = Annotated[str | None, Option(help="The strategy's model, such as alignn; for qbc, several.")]
 Epochs = Annotated[int | None, Option(help="Of alignn; 50 by default.")]
 Device = Annotated[str | None, Option(help="For alignn: cpu or cuda. By default CUDA if it is there.")]
+Bfloat16 = Annotated[
+    bool, Option("--bfloat16", help="Train alignn in mixed precision: faster where the device has it.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the calculations, their inputs and their cost.")]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Calculate again what failed.")]
 Elements = Annotated[str | None, Option(help="Only materials with all of these, such as Fe,O.")]

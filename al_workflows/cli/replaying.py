@@ -10,6 +10,7 @@ import al_workflows
 from al_workflows.cli import console
 from al_workflows.cli.options import (
     MAX_SEED,
+    Bfloat16,
     Device,
     Epochs,
     Json,
@@ -50,6 +51,7 @@ def replay(
     name: Annotated[str | None, Option(help="A name for the run.")] = None,
     epochs: Epochs = None,
     device: Device = None,
+    bfloat16: Bfloat16 = False,
     launchpad: LaunchPad = None,
     workspace: Workspace = None,
     as_json: Json = False,
@@ -69,6 +71,7 @@ def replay(
             name=name,
             epochs=epochs,
             device=device,
+            bfloat16=bfloat16,
             launchpad=on_launchpad(launchpad),
             workspace=workspace,
         )

@@ -42,6 +42,7 @@ def prune(
     guide: ModelLike | Sequence[ModelLike] | None = None,
     epochs: int | None = None,
     device: str | None = None,
+    bfloat16: bool = False,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
     launchpad: LaunchPadLike = False,
@@ -66,7 +67,7 @@ def prune(
         Materials with a higher formation energy, in eV/atom, are dropped. None keeps them.
     guide
         The strategy's model, in place of its own; for ``qbc``, the committee.
-    epochs, device
+    epochs, device, bfloat16
         As for `train`, if a guide is ``alignn``.
     output, featurizer, launchpad, workspace
         As for `featurize`.
@@ -79,7 +80,7 @@ def prune(
         or whose labels are suspect.
     """
     check_output(output, inputs=[data], formats=STRUCTURE_FORMATS)
-    strategy = _guided(resolve_strategy(strategy), guide, Training(epochs, device))
+    strategy = _guided(resolve_strategy(strategy), guide, Training(epochs, device, bfloat16))
     maker = PruneMaker(strategy=strategy, keep=keep, max_e_form=max_e_form, seed=seed)
     target = joined(target)
     source = load(data, target=target)
@@ -120,6 +121,7 @@ def select(
     guide: ModelLike | Sequence[ModelLike] | None = None,
     epochs: int | None = None,
     device: str | None = None,
+    bfloat16: bool = False,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
     launchpad: LaunchPadLike = False,
@@ -145,7 +147,7 @@ def select(
         Let nearly empty and far too small cells be chosen.
     strategy
         A name, which gets the ``paper`` preset's settings, or a `Selector`.
-    seed, max_e_form, guide, epochs, device, output, featurizer, launchpad, workspace
+    seed, max_e_form, guide, epochs, device, bfloat16, output, featurizer, launchpad, workspace
         As for `prune`.
 
     Returns
@@ -154,7 +156,7 @@ def select(
         The columns that `prune` returns.
     """
     check_output(output, inputs=[data, candidates], formats=STRUCTURE_FORMATS)
-    strategy = _guided(resolve_selector(strategy), guide, Training(epochs, device))
+    strategy = _guided(resolve_selector(strategy), guide, Training(epochs, device, bfloat16))
     maker = SelectMaker(
         strategy=strategy, batch=Batch(n, budget, cost, keep_implausible), max_e_form=max_e_form, seed=seed
     )

@@ -38,6 +38,7 @@ def train(
     max_e_form: float | None = MAX_E_FORM,
     epochs: int | None = None,
     device: str | None = None,
+    bfloat16: bool = False,
     output: str | Path | None = None,
     featurizer: "BaseFeaturizer | None" = None,
     launchpad: LaunchPadLike = False,
@@ -51,13 +52,13 @@ def train(
         As for `prune`.
     model
         A name, or any scikit-learn regressor.
-    epochs, device
-        For ``alignn``: 50 epochs by default, on CUDA if it is there and else on the CPU.
+    epochs, device, bfloat16
+        For ``alignn``: 50 epochs by default, on CUDA if it is there and else on the CPU, in float32.
     output
         The model file to write. It holds no pickle.
     """
     check_output(output, inputs=[data], formats=())
-    training = Training(epochs, device)
+    training = Training(epochs, device, bfloat16)
     training.check([model := training.apply(resolve_model(model))])
     maker = TrainMaker(model=model, max_e_form=max_e_form, seed=seed)
     source = load(data, target=target)

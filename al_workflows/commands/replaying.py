@@ -46,6 +46,7 @@ _OPTIONS = {
     "seed",
     "epochs",
     "device",
+    "bfloat16",
     "name",
 }
 
@@ -70,6 +71,7 @@ def replay(
     seed: int | Sequence[int] | None = None,
     epochs: int | None = None,
     device: str | None = None,
+    bfloat16: bool = False,
     name: str | None = None,
     featurizer: "BaseFeaturizer | None" = None,
     launchpad: LaunchPadLike = False,
@@ -107,7 +109,7 @@ def replay(
         The relative rise in ID RMSE that counts as no loss; 0.1 by default.
     seed
         Seeds the split, the strategies and the models; 0 by default. Several make a run for each.
-    epochs, device
+    epochs, device, bfloat16
         As for `train`, wherever ``alignn`` is used.
     name
         The run's name; by default it is made from the data, the target and the settings.
@@ -180,7 +182,7 @@ def _maker(given: dict[str, Any]) -> ReplayMaker:
         **lists,
         **{key: given[key] for key in given.keys() & {"preset", "fractions", "tolerance"}},
     )
-    training = Training(given.get("epochs"), given.get("device"))
+    training = Training(given.get("epochs"), given.get("device"), given.get("bfloat16", False))
     training.check(maker.all_models)
     strategies = [resolve_strategy(each) for each in maker.strategies]
     return replace(
@@ -224,6 +226,8 @@ def _as_command(given: dict[str, Any]) -> str:
     }
     if plain.keys() == shown.keys() and plain.keys() <= _OPTIONS:
         options = (word for key, value in plain.items() for word in (f"--{key.replace('_', '-')}", value))
-        return without_credentials(shlex.join(["alw", "replay", *list(options)[1:]]))
+        return without_credentials(shlex.join(["alw", "replay", *list(options)[1:]])).replace(
+            "--bfloat16 True", "--bfloat16"
+        )
     arguments = (f"{key}={json.dumps(shown[key], default=str) if key in plain else '...'}" for key in shown)
     return without_credentials(f"al_workflows.replay({', '.join(arguments)})".replace("=true", "=True"))

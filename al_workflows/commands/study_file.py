@@ -42,6 +42,7 @@ class StudyFile(Strict):
     seed: Annotated[int, Field(ge=0)] | list[Annotated[int, Field(ge=0)]] | None = None
     epochs: int | None = None
     device: str | None = None
+    bfloat16: bool | None = None
     name: str | None = None
 
 

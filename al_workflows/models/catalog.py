@@ -85,17 +85,19 @@ class Training:
 
     epochs: int | None = None
     device: str | None = None
+    bfloat16: bool = False
 
     def apply(self, spec: ModelSpec) -> ModelSpec:
         """Return a model with these settings, if it has them."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given = {name: value for name, value in asdict(self).items() if value}
         return replace(spec, params=spec.params | given) if spec.estimator == ALIGNN_CLASS else spec
 
     def check(self, models: Iterable[ModelSpec]) -> None:
         """Refuse settings that no model would use."""
         if self.epochs is not None and self.epochs < 1:
             raise InputError(f"epochs must be at least 1, not {self.epochs}")
-        if (self.epochs or self.device not in (None, "cpu", "auto")) and not any(
-            m.is_network for m in models
-        ):
-            raise InputError("epochs and device are settings of alignn, which is not among the models")
+        is_set = self.epochs or self.bfloat16 or self.device not in (None, "cpu", "auto")
+        if is_set and not any(model.is_network for model in models):
+            raise InputError(
+                "epochs, device and bfloat16 are settings of alignn, which is not among the models"
+            )

@@ -1,6 +1,7 @@
 """ALIGNN as a scikit-learn-style regressor."""
 
 import logging
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any, Self
 
@@ -34,7 +35,7 @@ class Alignn(RegressorMixin, BaseEstimator):
     device
         ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``; ``"auto"`` takes CUDA if it is there.
     bfloat16
-        Multiply matrices in bfloat16.
+        Multiply matrices in bfloat16 while training. Predictions are always in float32.
     max_angles
         The most angles in one step, which bounds the memory. It does not change the batch.
     random_state
@@ -99,7 +100,7 @@ class Alignn(RegressorMixin, BaseEstimator):
             digest.update(graph)
         key = digest.hexdigest()
 
-        engine = self._engine(self.new_network())
+        engine = replace(self._engine(self.new_network()), bfloat16=self.bfloat16)
         schedule = Schedule(
             self.epochs, self.batch_size, self.learning_rate, self.weight_decay, self.random_state or 0
         )
@@ -159,7 +160,7 @@ class Alignn(RegressorMixin, BaseEstimator):
         present = ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
         if {"cuda": "cuda:0"}.get(name, name) not in present:
             raise InputError(f"there is no device {self.device!r} here. Available: {', '.join(present)}")
-        return Engine(network.to(name), self.bfloat16, self.max_angles)
+        return Engine(network.to(name), max_angles=self.max_angles)
 
 
 def _with_species(network: Any) -> Any:

@@ -10,7 +10,11 @@ from torch.nn import functional
 from al_workflows.models.alignn.steps import Links, Step
 
 GATE_FLOOR = 1e-6  # the package adds this to each node's sum of gates
+NODE_MAPS = ("src_gate", "dst_gate", "dst_update", "src_update")
 _COSINE_INTERVALS = 1024
+
+Prepared = dict[tuple[Any, str], Tensor]
+"""Tensors by their module and their role."""
 
 
 class Gate(NamedTuple):
@@ -20,9 +24,8 @@ class Gate(NamedTuple):
     interpolated at its place.
     """
 
-    by_source: Tensor
-    by_target: Tensor
-    values: Tensor
+    by_node: Tensor
+    """(nodes, 4, width) in the order of `NODE_MAPS`."""
     by_edge: Tensor | None
     table: Tensor | None
     scale: Tensor | None
@@ -34,67 +37,74 @@ GatedSum = Callable[[Gate, Links, Tensor | None], tuple[Tensor, Tensor | None]]
 
 
 def gated_sum(gate: Gate, links: Links, places: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Return each node's gated mean of its sources' values, and each edge's update."""
-    logits = gate.by_source.index_select(0, links.sources) + gate.by_target.index_select(0, links.targets)
-    logits = logits.float() if gate.by_edge is None else logits.float() + gate.by_edge
+    """Return each node's own row plus the gated mean of its sources' values, and each edge's update."""
+    by_source, by_target, values, own = gate.by_node.float().unbind(1)
+    logits = by_source.index_select(0, links.sources) + by_target.index_select(0, links.targets)
+    if gate.by_edge is not None:
+        logits = logits + gate.by_edge
     if gate.table is not None and places is not None:
         below = places.long()
         rows = gate.table.index_select(0, below), gate.table.index_select(0, below + 1)
         logits = logits + torch.lerp(*rows, (places - below)[:, None])
     gates = torch.sigmoid(logits) * links.weights[:, None]
-    zeros = logits.new_zeros(gate.values.shape)
-    sums = zeros.index_add(0, links.targets, gates * gate.values.index_select(0, links.sources))
-    means = sums / (zeros.index_add(0, links.targets, gates) + GATE_FLOOR)
+    zeros = logits.new_zeros(values.shape)
+    sums = zeros.index_add(0, links.targets, gates * values.index_select(0, links.sources))
+    nodes = own + sums / (zeros.index_add(0, links.targets, gates) + GATE_FLOOR)
     if gate.scale is None:
-        return means, None
-    return means, functional.silu(functional.layer_norm(logits, logits.shape[1:], gate.scale, gate.shift))
+        return nodes, None
+    return nodes, functional.silu(functional.layer_norm(logits, logits.shape[1:], gate.scale, gate.shift))
 
 
-def angle_tables(network: Any) -> list[Tensor]:
-    """Tabulate each ALIGNN layer's gate on the embedded cosine, which is a smooth function of one number."""
+def prepare(network: Any, precision: torch.dtype) -> Prepared:
+    """Return what depends on the weights alone, and so is shared by all the steps of a batch.
+
+    That is each element's embedding, each layer's matrices, joined and in the given precision, and a table
+    of each gate on the embedded cosine, which is a smooth function of one number.
+    """
     grid = torch.arange(_COSINE_INTERVALS + 2, device=network.fc.weight.device) * (2 / _COSINE_INTERVALS) - 1
-    embedded = _embed(network.angle_embedding, grid)
-    return [layer.edge_update.edge_gate(embedded) for layer in network.alignn_layers]
+    cosines = _embed(network.angle_embedding, grid)
+    prepared = {(network, "elements"): network.atom_embedding(network._species_table)}
+    for layer in network.alignn_layers:
+        prepared[layer.edge_update, "table"] = functional.linear(cosines, layer.edge_update.edge_gate.weight)
+    for layer in (module for module in network.modules() if hasattr(module, "edge_gate")):
+        maps = [getattr(layer, name) for name in NODE_MAPS]
+        biases = [maps[0].bias + layer.edge_gate.bias, *(each.bias for each in maps[1:])]
+        prepared[layer, "nodes"] = torch.cat([each.weight for each in maps]).to(precision)
+        prepared[layer, "bias"] = torch.cat(biases).to(precision)
+        prepared[layer, "edges"] = layer.edge_gate.weight.to(precision)
+    return prepared
 
 
-def forward(network: Any, step: Step, tables: list[Tensor], gather: GatedSum = gated_sum) -> Tensor:
+def forward(network: Any, step: Step, prepared: Prepared, gather: GatedSum = gated_sum) -> Tensor:
     """Return the output of an ``ALIGNNAtomWisePure`` for each structure of a step."""
 
     def convolve(
-        layer: Any,
-        nodes: Tensor,
-        links: Links,
-        by_edge: Tensor | None,
-        table: Tensor | None,
-        edges_wanted: bool,
+        layer: Any, nodes: Tensor, edges: Tensor | None, links: Links, edges_wanted: bool
     ) -> tuple[Tensor, Any]:
+        by_node = functional.linear(nodes, prepared[layer, "nodes"], prepared[layer, "bias"])
+        by_edge = None if edges is None else functional.linear(edges, prepared[layer, "edges"])
         norm = (layer.bn_edges.weight, layer.bn_edges.bias) if edges_wanted else (None, None)
-        gate = Gate(
-            layer.src_gate(nodes), layer.dst_gate(nodes), layer.dst_update(nodes), by_edge, table, *norm
-        )
-        means, updates = gather(gate, links, None if table is None else places)
-        return nodes + functional.silu(layer.bn_nodes(layer.src_update(nodes) + means)), updates
+        table = prepared.get((layer, "table"))
+        gate = Gate(by_node.unflatten(1, (len(NODE_MAPS), -1)), by_edge, table, *norm)
+        gathered, updates = gather(gate, links, None if table is None else places)
+        return nodes + functional.silu(layer.bn_nodes(gathered)), updates
 
     places = (step.cosines + 1) * (_COSINE_INTERVALS / 2)
-    atoms = network.atom_embedding(network._species_table[step.numbers])
+    atoms = prepared[network, "elements"].index_select(0, step.numbers)
     bonds = _embed(network.edge_embedding, step.lengths)
-    angle_updates = None  # what the layers so far have added to the tabulated embedding
-    for layer, table in zip(network.alignn_layers, tables, strict=True):
-        over_bonds, over_angles = layer.node_update, layer.edge_update
-        atoms, updates = convolve(over_bonds, atoms, step.bonds, over_bonds.edge_gate(bonds), None, True)
-        by_angle = (
-            None if angle_updates is None else functional.linear(angle_updates, over_angles.edge_gate.weight)
-        )
+    angles = None  # what the layers so far have added to the tabulated embedding
+    for layer in network.alignn_layers:
         is_last = layer is network.alignn_layers[-1]
-        bonds, updates = convolve(over_angles, bonds + updates, step.angles, by_angle, table, not is_last)
+        atoms, updates = convolve(layer.node_update, atoms, bonds, step.bonds, True)
+        bonds, updates = convolve(layer.edge_update, bonds + updates, angles, step.angles, not is_last)
         if not is_last:
-            angle_updates = updates if angle_updates is None else angle_updates + updates
+            angles = updates if angles is None else angles + updates
     for layer in network.gcn_layers:
         is_last = layer is network.gcn_layers[-1]
-        atoms, updates = convolve(layer, atoms, step.bonds, layer.edge_gate(bonds), None, not is_last)
+        atoms, updates = convolve(layer, atoms, bonds, step.bonds, not is_last)
         bonds = bonds if is_last else bonds + updates
     with torch.autocast(atoms.device.type, enabled=False):
-        per_atom: Tensor = network.fc(atoms.float())[:, 0] * step.shares
+        per_atom: Tensor = network.fc(atoms)[:, 0] * step.shares
     return per_atom.new_zeros(step.n_structures).index_add(0, step.owners, per_atom)
 
 

@@ -45,6 +45,15 @@ def divide(graphs: Sequence[Graph], max_angles: int) -> list[slice]:
     return list(map(slice, starts, [*starts[1:], len(graphs)]))
 
 
+def filler(graphs: Sequence[Graph]) -> Graph:
+    """Return a graph, unconnected to the others, that rounds up their numbers of atoms, bonds and angles."""
+    sizes = np.sum([[len(part) for part in graph] for graph in graphs], axis=0)
+    units = np.array([16, 64, 512])
+    atoms, bonds, angles = map(np.zeros, units - sizes % units, (part.dtype for part in graphs[0]))
+    atoms["count"], bonds["n_angles"][0] = 1, len(angles)
+    return Graph(atoms, bonds, angles)
+
+
 def join(graphs: Sequence[Graph], device: torch.device) -> Step:
     """Put some graphs on a device as one."""
     atoms, bonds, angles = map(np.concatenate, zip(*graphs, strict=True))

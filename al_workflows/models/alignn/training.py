@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from al_workflows.features.packed_graph import Graph
-from al_workflows.models.alignn.forward import GatedSum, angle_tables, forward, gated_sum
-from al_workflows.models.alignn.steps import divide, join
+from al_workflows.models.alignn.forward import GatedSum, Prepared, forward, gated_sum, prepare
+from al_workflows.models.alignn.steps import divide, filler, join
 from al_workflows.parallel import thread_stream
 
 Result = TypeVar("Result")
 
-_ANGLES_PER_CPU_STEP = 8192
+_ANGLES_PER_CPU_STEP = {torch.float32: 8192, torch.bfloat16: 16_384}
 _GPU_BYTES_PER_ANGLE = 100_000  # several times what an angle needs
 
 
@@ -36,20 +36,24 @@ class Engine:
     """An ``ALIGNNAtomWisePure`` with its table of species registered."""
     bfloat16: bool = False
     max_angles: int | None = None
-    """The most in one step; by default 8,192 on the CPU, and what a GPU's memory allows."""
+    """The most in one step; by default, what fits a processor's cache or a GPU's memory."""
 
     @property
     def device(self) -> torch.device:
         return torch.device(self.network.fc.weight.device)
 
+    @property
+    def precision(self) -> torch.dtype:
+        return torch.bfloat16 if self.bfloat16 else torch.float32
+
     def predict(self, graphs: Sequence[Graph]) -> NDArray[np.float64]:
         """Return the network's output for each graph."""
         with torch.no_grad(), single_threaded():
-            tables = angle_tables(self.network)
+            prepared = prepare(self.network, self.precision)
 
             @torch.no_grad()
             def predict_step(part: slice) -> Tensor:
-                return self._forward(graphs[part], tables).cpu()
+                return self._forward(graphs[part], prepared).cpu()
 
             return torch.cat(list(self._over_steps(predict_step, graphs))).double().numpy()
 
@@ -57,32 +61,39 @@ class Engine:
         """Give each weight its gradient of a batch's mean squared error, and return that error."""
         self.network.zero_grad()
         truth = torch.as_tensor(labels, dtype=torch.float32, device=self.device)
-        tables = angle_tables(self.network)
-        held = [table.detach().requires_grad_() for table in tables]
-        leaves, total = [*self.network.parameters(), *held], truth.new_zeros(())
+        prepared = prepare(self.network, self.precision)
+        held = {key: tensor.detach().requires_grad_() for key, tensor in prepared.items()}
+        weights, total = list(self.network.parameters()), truth.new_zeros(())
 
         def differentiate(part: slice) -> tuple[Tensor, Sequence[Tensor | None]]:
             loss = (self._forward(graphs[part], held) - truth[part]).square().sum() / len(truth)
-            return loss.detach(), torch.autograd.grad(loss, leaves, allow_unused=True)
+            return loss.detach(), torch.autograd.grad(loss, [*weights, *held.values()], allow_unused=True)
 
+        sums: dict[Tensor, Tensor] = {}
         for loss, gradients in self._over_steps(differentiate, graphs):
             total += loss
-            for leaf, gradient in zip(leaves, gradients, strict=True):
-                if gradient is not None:
-                    leaf.grad = gradient.clone() if leaf.grad is None else leaf.grad.add_(gradient)
-        torch.autograd.backward(tables, [table.grad for table in held])
+            for tensor, gradient in zip([*weights, *prepared.values()], gradients, strict=True):
+                if gradient is not None and tensor in sums:
+                    sums[tensor] += gradient
+                elif gradient is not None:
+                    sums[tensor] = gradient.to(torch.float32, copy=True)
+        torch.autograd.backward(list(sums), list(sums.values()))
         return float(total)
 
-    def _forward(self, graphs: Sequence[Graph], tables: list[Tensor]) -> Tensor:
+    def _forward(self, graphs: Sequence[Graph], prepared: Prepared) -> Tensor:
         gather: GatedSum = gated_sum
         if self.device.type == "cpu" and find_spec("numba"):
             from al_workflows.models.alignn.fused import fused_gated_sum as gather
+        # For bfloat16, torch compiles code for each new size of matrix.
+        step = join([*graphs, filler(graphs)] if self.bfloat16 else graphs, self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            return forward(self.network, join(graphs, self.device), tables, gather)
+            return forward(self.network, step, prepared, gather)[: len(graphs)]
 
     def _over_steps(self, function: Callable[[slice], Result], graphs: Sequence[Graph]) -> Iterator[Result]:
         if self.device.type == "cpu":
-            return thread_stream(function, divide(graphs, self.max_angles or _ANGLES_PER_CPU_STEP))
+            return thread_stream(
+                function, divide(graphs, self.max_angles or _ANGLES_PER_CPU_STEP[self.precision])
+            )
         room = torch.cuda.get_device_properties(self.device).total_memory // _GPU_BYTES_PER_ANGLE
         return map(function, divide(graphs, self.max_angles or room))
 
