@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from matminer.featurizers import composition, structure
 from matminer.featurizers.base import MultipleFeaturizer
 from pymatgen.core import Structure
+
+from al_workflows.sources.loading import load
 
 
 class Usage(NamedTuple):
@@ -74,3 +77,17 @@ def run_alw(*arguments: object, cores: int | None = None) -> Usage:
     if status:
         sys.exit(f"{' '.join(command)} failed")
     return Usage(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6, output)
+
+
+def perturbed_copies(size: int) -> pa.Table:
+    """Return any number of distinct structures, made by shaking those of JARVIS."""
+    rng = np.random.default_rng(0)
+    originals = load(data_file("jarvis_2021_sample.parquet")).materials
+    copies = originals.take(rng.integers(len(originals), size=size))
+    crystals = copies.crystals()
+    coords = crystals.frac_coords.ravel() + rng.normal(0, 0.01, crystals.frac_coords.size)
+    columns = {
+        "material_id": pa.array(np.arange(size)).cast(pa.string()),
+        "frac_coords": pa.LargeListArray.from_arrays(3 * crystals.offsets, coords),
+    }
+    return copies.with_columns(columns).table

@@ -4,25 +4,8 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import data_file, run_alw
-
-from al_workflows.sources.loading import load
-
-
-def perturbed_copies(size: int) -> pa.Table:
-    rng = np.random.default_rng(0)
-    originals = load(data_file("jarvis_2021_sample.parquet")).materials
-    copies = originals.take(rng.integers(len(originals), size=size))
-    crystals = copies.crystals()
-    coords = crystals.frac_coords.ravel() + rng.normal(0, 0.01, crystals.frac_coords.size)
-    columns = {
-        "material_id": pa.array(np.arange(size)).cast(pa.string()),
-        "frac_coords": pa.LargeListArray.from_arrays(3 * crystals.offsets, coords),
-    }
-    return copies.with_columns(columns).table
+from harness import perturbed_copies, run_alw
 
 
 def main() -> None:

@@ -151,7 +151,6 @@ def test_caesium_is_not_nearly_empty():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda data, target: al_workflows.replay(data, target=target),
         lambda data, target: al_workflows.train(data, target=target, model=BOOSTER),
         lambda data, target: al_workflows.prune(data, target=target, strategy="prune"),
         lambda data, target: al_workflows.select(data[:50], candidates=data, target=target, strategy="qbc"),

@@ -75,7 +75,10 @@ def atomic_number(name: str) -> int:
 def _cell(lattice: Any, numbers: Any, coords: Any, *, cartesian: bool = False) -> Cell:
     lattice, coords = np.asarray(lattice, float), np.asarray(coords, float)
     if cartesian and coords.size:
-        coords = np.linalg.solve(lattice.T, coords.T).T
+        matrix = gemmi.Mat33(lattice.reshape(3, 3).tolist())  # several times quicker to invert than NumPy's
+        if not matrix.determinant():
+            raise ValueError("its lattice vectors lie in one plane")
+        coords = coords.dot(matrix.inverse().tolist())
     return Cell(lattice.ravel(), np.fromiter(numbers, np.int64), coords.ravel())
 
 

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from al_workflows.errors import InputError, first_few
 from al_workflows.evaluation.labels import LABEL_NAMES, MISSING, folded
@@ -17,6 +19,7 @@ from al_workflows.materials import MAX_SITES, READ_ERROR, STRUCTURE_COLUMNS
 from al_workflows.sources.cells import NO_CELL, Cell, to_cell
 
 Record = Mapping[str, Any]
+Names = tuple[str, ...]
 
 MAX_MATERIALS = 10_000_000
 # Of several names in one table, the earliest wins.
@@ -34,8 +37,9 @@ _STANDARD = {
 }
 _SPREAD_OUT = {"lattice_mat", "sites", "_oqmd_sites", "species_at_sites", "frac_coords"}
 _TEXT = ("material_id", "formula", "recipe", "task_ids", READ_ERROR)
-_SCALARS = (str, float, int, bool)
-_RECORDS_AT_ONCE = 2000
+_SCALARS = {str, float, int, bool}
+_BLANKS = dict.fromkeys((None, *MISSING), np.nan)
+_RECORDS_AT_ONCE = 1000
 
 
 def standard_names(names: Iterable[object]) -> list[str]:
@@ -52,12 +56,13 @@ def standard_names(names: Iterable[object]) -> list[str]:
 
 def tabulate(records: Iterable[Record]) -> pa.Table:
     """Keep each record's structure and its plain values. A structure that fails gets a `READ_ERROR`."""
-    frames, cells, stream, count = [], [], iter(records), 0
+    frames, cells, count = [], [], 0
+    stream = _split(records)
     while batch := list(islice(stream, _RECORDS_AT_ONCE)):
         if (count := count + len(batch)) > MAX_MATERIALS:
             raise InputError(f"there are more than {MAX_MATERIALS:,} materials, which is the limit")
-        rows, found = zip(*_split(batch), strict=True)
-        frames.append(pd.DataFrame(list(rows), dtype=object).infer_objects())
+        names, rows, found = zip(*batch, strict=True)
+        frames.append(_frame(names, rows))
         cells.append(cell_columns(found))
     if not frames:
         return pa.table({})
@@ -107,23 +112,53 @@ def from_frame(frame: pd.DataFrame) -> pa.Table:
     return pa.table(columns)
 
 
-def _split(records: list[Record]) -> Iterator[tuple[dict[str, Any], Cell]]:
-    """Yield each record's plain values, and its structure."""
-    holders: dict[tuple[str, ...], str | None] = {}
+def _split(records: Iterable[Record]) -> Iterator[tuple[Names, tuple[Any, ...], Cell]]:
+    """Yield each record's names, its plain values with None for the others, and its structure."""
+    names: Names = ()
+    holder, standard = None, lru_cache(1000)(standard_names)
     for record in records:
         if not isinstance(record, Mapping):
             raise InputError(f"a record is a {type(record).__name__}, not a mapping of names to values")
-        if isinstance(record.get("attributes"), Mapping):
+        if "attributes" in record and isinstance(record["attributes"], Mapping):
             record = {**record, **record["attributes"]}
-        if (keys := tuple(record)) not in holders:
-            holders[keys] = dict(zip(standard_names(keys), keys, strict=True)).get("structure")
-        holder = holders[keys]
-        row = {name: value for name, value in record.items() if type(value) in _SCALARS and name != holder}
-        row |= _nested_values(record)
+        if (own := tuple(record)) != names:  # records that share the one tuple are quick to join
+            names, holder = own, dict(zip(standard(own), own, strict=True)).get("structure")
         cell, error = read_cell(record[holder] if holder else record if _SPREAD_OUT & record.keys() else None)
-        if error:
-            row.setdefault(READ_ERROR, error)
-        yield row, cell
+        changes = _nested_values(record)
+        if holder and type(record[holder]) in _SCALARS:
+            changes[holder] = None
+        if error and not record.get(READ_ERROR):
+            changes[READ_ERROR] = error
+        record = {**record, **changes} if changes else record
+        values = tuple([value if type(value) in _SCALARS else None for value in record.values()])
+        yield names if len(values) == len(names) else tuple(record), values, cell
+
+
+def _frame(names: Sequence[Names], rows: Sequence[tuple[Any, ...]]) -> pd.DataFrame:
+    """Join rows that may have different columns. A column with no value is left out."""
+    runs = [(own, len(list(run))) for own, run in groupby(names)]
+    places = {name: place for place, name in enumerate(dict.fromkeys(chain(*(own for own, _ in runs))))}
+    cells, start = np.full((len(rows), len(places)), None, order="F"), 0
+    for own, length in runs:
+        cells[start : start + length, [places[name] for name in own]] = np.array(
+            rows[start : start + length], object
+        )
+        start += length
+    columns = {
+        name: _as_floats(column)
+        for name, column in zip(places, cells.T, strict=True)
+        if any(value is not None for value in column)
+    }
+    return pd.DataFrame(columns, range(len(rows))).infer_objects()
+
+
+def _as_floats(column: NDArray[Any]) -> NDArray[Any]:
+    """Convert a column of floats and blanks while it is in the processor's cache. Leave any other."""
+    try:
+        floats = np.array([value if type(value) is float else _BLANKS[value] for value in column.tolist()])
+    except KeyError:
+        return column
+    return column if np.isnan(floats).all() else floats
 
 
 def _nested_values(record: Record) -> dict[str, Any]:
