@@ -123,6 +123,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=1_000_000)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
+    os.environ.pop("ALW_WORKSPACE", None)
     with TemporaryDirectory() as folder, chdir(folder), closing(Mongo(folder)) as server:
         server.start()
         for name in options.checks:

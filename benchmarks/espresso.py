@@ -29,7 +29,9 @@ SHOWN = ["material_id", "formula", "e_form", "band_gap", "magnetization", "secon
 def compare_with_mp(materials: pd.DataFrame) -> None:
     elements = {symbol: bulk(symbol) for symbol in ("Si", "Al", "Fe")}
     for name, e_form in COMPOUNDS.items():
-        row = al_workflows.label(materials[materials["material_id"] == name], recipe="qe-pbe")[SHOWN]
+        row = al_workflows.label(
+            materials[materials["material_id"] == name], recipe="qe-pbe", retry_failed=True
+        )[SHOWN]
         print(row.assign(mp=e_form).round(3).to_string(index=False, header=False), flush=True)
     print(al_workflows.label(elements, recipe="qe-pbe", target="band_gap").filter(SHOWN).round(3).to_string())
 

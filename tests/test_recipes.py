@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,8 @@ from al_workflows import InputError, JobError
 from al_workflows.dft import ground_states
 from al_workflows.dft.catalog import resolve_recipe
 from al_workflows.dft.makers import EmtRelaxMaker
-from al_workflows.dft.pwx import band_gap
+from al_workflows.dft.pwx import _require_convergence, band_gap
+from al_workflows.dft.recipe import CalculationError
 from al_workflows.dft.symmetry import space_group
 from al_workflows.dft.vasp import VaspRecipe
 
@@ -331,3 +333,16 @@ def test_candidates_are_new_distinct_and_within_the_filters(alw):
     assert {"CaO", "Ca2O3", "Mg2O3"} == {
         name for name in al_workflows.convert("oxides.parquet")["formula"] if "O" in name
     }
+
+
+@pytest.mark.parametrize(("force", "stress"), [(0, 1.3), (0, 12), (0.02, 1.3)])
+def test_a_stalled_relaxation_counts_only_within_the_noise(force, stress):
+    steps = [
+        f"Gradient error = {f:.1E} Ry/Bohr\nCell gradient error = {s:.1E} kbar\n"
+        for f, s in [(0, 0), (force, stress)]
+    ]
+    output = "".join(steps) + "bfgs failed after 5 scf cycles\nJOB DONE"
+    with (
+        nullcontext() if (force, stress) == (0, 1.3) else pytest.raises(CalculationError, match="relaxation")
+    ):
+        _require_convergence(output, 3)

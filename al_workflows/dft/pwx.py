@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ from al_workflows.arrays import Floats
 from al_workflows.dft.recipe import CalculationError, mean_normal
 
 _MIN_GAP = 0.01  # eV
+_NOISE_IN_FORCE, _NOISE_IN_STRESS = 1e-3, 3.0  # Ry/Bohr and kbar; they leave under 1 meV/atom in a solid
 
 
 class PwTask(BaseModel):
@@ -93,7 +95,21 @@ class PwMaker(Maker):
         return read_result(Path("pw.xml").absolute(), structure)
 
 
+def _has_settled(output: str) -> bool:
+    """Say whether a relaxation that found no lower energy had already reached the noise of its gradients."""
+    forces, stresses = (
+        re.findall(rf"{name} error += *(\S+)", output) for name in ("Gradient", "Cell gradient")
+    )
+    return (
+        bool(forces)
+        and float(forces[-1]) <= _NOISE_IN_FORCE
+        and float([0, *stresses][-1]) <= _NOISE_IN_STRESS
+    )
+
+
 def _require_convergence(output: str, code: int) -> None:
+    if "bfgs failed" in output and "JOB DONE" in output and _has_settled(output):
+        return
     for sign, reason in {
         "Maximum CPU time exceeded": "it ran out of time",
         "convergence NOT achieved": "its electrons did not converge",

@@ -1,6 +1,8 @@
 """Featurization: one job finds what the cache lacks, and one job per shard computes it."""
 
 import logging
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -99,7 +101,7 @@ def _shards(dataset: DatasetDoc, wanted: Mask) -> Iterator[tuple[int, list[list[
     before = count = 0
     for blob, rows in zip(dataset.parts, slices(dataset.n_materials, dataset.part_size), strict=True):
         if wanted[rows].any():
-            parts.append([blob, np.packbits(wanted[rows]).tobytes().hex()])
+            parts.append([blob, b64encode(zlib.compress(np.packbits(wanted[rows]).data)).decode()])
             count += int(wanted[rows].sum())
         if parts and (count - before >= STRUCTURES_PER_JOB or rows.stop == dataset.n_materials):
             yield before, parts
@@ -107,14 +109,14 @@ def _shards(dataset: DatasetDoc, wanted: Mask) -> Iterator[tuple[int, list[list[
 
 
 def featurize_parts(kind: str, method: str, parts: list[list[str]], done: int, total: int) -> None:
-    """Featurize some blobs' rows, each given as a bit mask in hexadecimal, and store them blob by blob."""
+    """Featurize some blobs' rows, each given as a packed bit mask, and store them blob by blob."""
     if method != (own := KINDS[kind].method_name()):
         raise RuntimeError(f"this worker's libraries give the features {own}, not {method}")
     archive = current_archive()
     cache = FeatureCache(archive, method)
     for structures, rows in parts:
         logger.info("Computing %s: %s of %s new structures done", kind, f"{done:,}", f"{total:,}")
-        positions = np.flatnonzero(np.unpackbits(np.frombuffer(bytes.fromhex(rows), np.uint8)))
+        positions = np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(b64decode(rows)), np.uint8)))
         materials = Materials(archive.blobs.get_table(structures)).take(positions)
         if not archive.find(FeatureShardDoc, cache.key_of(materials.structure_hashes)):
             cache.add(materials.structure_hashes, KINDS[kind].compute(materials))
