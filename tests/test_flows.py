@@ -6,18 +6,20 @@ from pathlib import Path
 
 import pytest
 from fireworks import Workflow
-from jobflow import run_locally
+from jobflow import JobStore, run_locally
 from jobflow.managers.fireworks import flow_to_workflow
+from maggma.stores import MemoryStore
 from monty.json import MontyDecoder
 from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, Counting
 
 import al_workflows
+from al_workflows import StoreError
 from al_workflows.commands.study_file import read_study
-from al_workflows.flows import Batch, FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker
+from al_workflows.flows import Batch, FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker, jobs
 from al_workflows.flows.campaign_settings import Limits
 from al_workflows.flows.campaigning import CampaignMaker
 from al_workflows.flows.labelling import LabelMaker
-from al_workflows.stores.workspace import embedded_store
+from al_workflows.stores.workspace import embedded_store, open_archive
 
 pytestmark = pytest.mark.filterwarnings("ignore:cd is deprecated", "ignore:Some jobs are not connected")
 
@@ -122,3 +124,17 @@ def test_the_paper_preset_is_the_papers():
     assert [strategy.guide for strategy in strategies if strategy.name == "prune"] == maker.models
     assert {member.name for s in strategies if s.name == "qbc" for member in s.committee} == {"rf", "xgb"}
     assert sum(job.name.startswith("score") for job in jobs) == 2 * (5 * 19 + 1)
+
+
+def test_under_jobflow_remote_a_job_uses_its_workers_store(monkeypatch):
+    scratch = type("Scratch", (MemoryStore,), {"__module__": "jobflow_remote.remote.data"})
+    monkeypatch.setattr(jobs.CURRENT_JOB, "store", JobStore(scratch()))
+    with pytest.raises(StoreError, match="pre_run"):
+        jobs.current_archive()
+    template = (ROOT / "stores/jobflow-embedded.yaml").read_text()
+    Path("own.yaml").write_text(template.replace("~/alw-workspace", "shared"))
+    monkeypatch.setenv("JOBFLOW_CONFIG_FILE", "own.yaml")
+    key = jobs.current_archive().blobs.put(b"result")
+    jobs._workers_own_archive.cache_clear()
+    with open_archive("shared") as archive:
+        assert archive.blobs.get(key) == b"result"

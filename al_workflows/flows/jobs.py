@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import usable_cores
 from al_workflows.stores.archive import Archive
 from al_workflows.stores.checkpoints import StoredCheckpoints
+from al_workflows.stores.workspace import configured_store
 
 GPU_MARK, DFT_MARK = "[gpu]", "[dft]"  # in a job's name, which is what powerups can filter by
 
@@ -44,7 +46,24 @@ def checkpointing() -> Iterator[None]:
 def current_archive() -> Archive:
     """Return the archive of the running job's store."""
     pa.set_cpu_count(usable_cores())
-    return Archive(CURRENT_JOB.store)
+    store: Any = CURRENT_JOB.store
+    return (
+        _workers_own_archive()
+        if type(store.docs_store).__module__.startswith("jobflow_remote.")
+        else Archive(store)
+    )
+
+
+@cache
+def _workers_own_archive() -> Archive:
+    """Connect to the worker's configured store, as jobflow-remote gives a job only a file of its inputs."""
+    if (store := configured_store()) is None:
+        raise StoreError(
+            "under jobflow-remote, set JOBFLOW_CONFIG_FILE in the worker's pre_run to a shared store"
+        )
+    archive = Archive(store)
+    archive.connect()
+    return archive
 
 
 def run_here(flow: Flow, archive: Archive, folder: Path | None = None) -> Any:

@@ -44,6 +44,12 @@ class Archive:
                 "add one to jobflow.yaml, or use --workspace"
             ) from None
 
+    def connect(self) -> None:
+        """Connect to the store, and index its keys."""
+        self.store.connect()
+        self.store.ensure_index("uuid")
+        self.blobs.store.ensure_index("blob_uuid")
+
     def find(self, kind: type[Doc], key: str) -> Doc | None:
         """Return the result with this key, if there is one."""
         return next(iter(self.search(kind, uuid=key)), None)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from al_workflows.arrays import Ints
 from al_workflows.features.elements import elemental_volumes, has_imputed_data
 from al_workflows.materials import Materials
-from al_workflows.parallel import slices
+from al_workflows.parallel import slices, thread_map
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.documents import DatasetDoc, IdsDoc
 
@@ -61,10 +61,10 @@ def put_materials(archive: Archive, materials: Materials, name: str, note: str =
 def take_materials(archive: Archive, dataset: DatasetDoc, rows: Ints) -> Materials:
     """Return the given rows with all their columns, reading only the parts that hold them."""
     part_of_row, within = np.divmod(rows, dataset.part_size)
-    pieces = [
-        archive.blobs.get_table(dataset.parts[part]).take(within[part_of_row == part])
-        for part in np.unique(part_of_row)
-    ] or [archive.blobs.get_table(dataset.parts[0]).slice(0, 0)]
+    pieces = thread_map(
+        lambda part: archive.blobs.get_table(dataset.parts[part]).take(within[part_of_row == part]),
+        np.unique(part_of_row).tolist() or [0],
+    )
     structures = pa.concat_tables(pieces).take(np.argsort(np.argsort(part_of_row, kind="stable")))
     columns = archive.blobs.get_table(dataset.columns).take(rows)
     return Materials(columns).with_columns({name: structures[name] for name in structures.column_names})

@@ -43,10 +43,8 @@ def open_archive(workspace: str | Path | None = None, *, must_exist: bool = Fals
     else:
         logger.warning("Using the jobflow store %s", without_credentials(store.docs_store.name))
     archive = Archive(store)
-    store.connect()
+    archive.connect()
     with closing(store):
-        store.ensure_index("uuid")
-        archive.blobs.store.ensure_index("blob_uuid")
         yield archive
 
 
