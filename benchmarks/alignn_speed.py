@@ -107,10 +107,8 @@ def compare_graphs(name: str, options: argparse.Namespace) -> None:
     for atoms in crystals:
         PackageGraph.atom_dgl_multigraph(atoms, cutoff=8)
     theirs = time.process_time() - started
-    print(
-        f"{name}, graphs: {1000 * ours / len(crystals):.2f} CPU ms each, {theirs / ours:.0f} times the "
-        "package"
-    )
+    each = 1000 * ours / len(crystals)
+    print(f"{name}, graphs: {each:.2f} CPU ms each, {theirs / ours:.0f} times the package")
 
 
 def compare_errors(options: argparse.Namespace) -> None:

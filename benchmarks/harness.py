@@ -67,9 +67,13 @@ def time_matminer(structures: Sequence[Structure]) -> tuple[np.ndarray, np.ndarr
 
 
 def run_alw(*arguments: object, cores: int | None = None) -> Usage:
-    """Run ``alw`` in a new process, on some of this machine's cores (Linux only)."""
+    return run_python("-m", "al_workflows", *arguments, cores=cores)
+
+
+def run_python(*arguments: object, cores: int | None = None) -> Usage:
+    """Run a new interpreter on some of this machine's cores (Linux only)."""
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
-    command = ["taskset", "--cpu-list", allowed, sys.executable, "-m", "al_workflows", *map(str, arguments)]
+    command = ["taskset", "--cpu-list", allowed, sys.executable, *map(str, arguments)]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         output = process.stdout.read()

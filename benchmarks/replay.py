@@ -62,6 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", default="e_form,band_gap")
     parser.add_argument("--sample", type=int, default=60, help="structures given to matminer")
+    parser.add_argument("--figures", help="a folder for those of the last target")
     options = parser.parse_args()
     path, cores = data_file("mp_2019.parquet"), len(os.sched_getaffinity(0))
 
@@ -71,7 +72,7 @@ def main() -> None:
             first = run_alw(*arguments, "--workspace", workspace)
             again = run_alw(*arguments, "--workspace", workspace, "--json")
             run = json.loads(again.output)
-            curves = al_workflows.report(run["name"], workspace=workspace).curves
+            curves = al_workflows.report(run["name"], figures=options.figures, workspace=workspace).curves
         print(first.output)
         print(curves.pivot_table("rmse", ["test_set", "strategy"], "fraction").round(3).to_string())
         print(

@@ -146,9 +146,8 @@ def describe_campaign(
     if earlier and earlier.rounds:
         if earlier.study != study:
             raise InputError(
-                f"the campaign {name!r} has other data or settings; only its limits may change. Choose "
-                "another "
-                "name: calculations that are done will be reused"
+                f"the campaign {name!r} has other data or settings; only its limits may change. "
+                "Choose another name: calculations that are done will be reused"
             )
         return earlier.model_copy(update={"settings": settings})
     return CampaignDoc(
@@ -194,10 +193,9 @@ def _recipe_of(archive: Archive, data: DatasetDoc, maker: CampaignMaker, target:
         return own or data.name
     if not own:
         raise InputError(
-            f"{data.name} does not say how its labels were calculated. If that was {recipe.name}, set "
-            "data_recipe: "
-            f"{recipe.name} or add a recipe column; if not, set calibrate to a number of materials to "
-            "recalculate"
+            f"{data.name} does not say how its labels were calculated. If that was {recipe.name}, "
+            f"set data_recipe: {recipe.name} or add a recipe column; "
+            "if not, set calibrate to a number of materials to recalculate"
         )
     raise InputError(
         f"the labels of {data.name} are from {own}, and would be mixed with those of {recipe.name}. "

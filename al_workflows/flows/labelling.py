@@ -95,8 +95,8 @@ def check_plan(plan: Plan, recipe: Recipe, budget: int | None) -> None:
     """Refuse a plan that is over its budget, or that this machine could not run."""
     if budget is not None and len(plan.calculations) > budget:
         raise InputError(
-            f"that needs {len(plan.calculations):,} calculations, references included, and the budget is "
-            f"{budget:,}"
+            f"that needs {len(plan.calculations):,} calculations, references included, "
+            f"and the budget is {budget:,}"
         )
     for elements in {doc.start.structure().symbol_set for doc in plan.calculations}:
         recipe.check_installed(elements)

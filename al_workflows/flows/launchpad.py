@@ -49,10 +49,9 @@ def require_shared(store: Any) -> None:
         for part in (store.docs_store, *store.additional_stores.values())
     ):
         raise StoreError(
-            "workers could not reach a workspace, a store in files or one in memory. With --launchpad, "
-            "leave out "
-            "--workspace and ALW_WORKSPACE, and name a MongoDB store in JOBFLOW_CONFIG_FILE or "
-            "~/.jobflow.yaml"
+            "workers could not reach a workspace, a store in files or one in memory. "
+            "With --launchpad, leave out --workspace and ALW_WORKSPACE, "
+            "and name a MongoDB store in JOBFLOW_CONFIG_FILE or ~/.jobflow.yaml"
         )
 
 
@@ -94,8 +93,8 @@ class Pad:
         client = getattr(getattr(store.docs_store._collection, "database", None), "client", None)
         if client is not None and is_loopback(client) and not is_loopback(self.launchpad.connection):
             raise StoreError(
-                "the jobflow store is on localhost, which workers elsewhere could not reach: give its "
-                "host name"
+                "the jobflow store is on localhost, which workers elsewhere could not reach: "
+                "give its host name"
             )
 
     def submit(self, flow: Flow, *, name: str, mark: str) -> int:

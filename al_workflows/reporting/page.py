@@ -78,13 +78,9 @@ def _as_cell(value: Any, column: str) -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, float):
-        return (
-            f"{100 * value:.0f} %"
-            if column in _SHARES
-            else f"{value:,.0f}"
-            if abs(value) >= 1000
-            else f"{value:.3g}"
-        )
+        if column in _SHARES:
+            return f"{100 * value:.0f} %"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
     return f"{value:,}" if isinstance(value, int) and column != "seed" else str(value)
 
 

@@ -161,8 +161,7 @@ def _with_descriptors(table: pa.Table, origin: str) -> pa.Table:
             missing = next(name for name in STRUCTURE_COLUMNS if name not in table.column_names)
             raise InputError(
                 f"{origin} has no structures: no {missing} column, no structure, atoms or cif column, "
-                "and not "
-                f"the {len(LABELS)} descriptors. It has: {first_few(table.column_names, 20)}"
+                f"and not the {len(LABELS)} descriptors. It has: {first_few(table.column_names, 20)}"
             )
         if missing_labels := [label for label in LABELS if label not in table.column_names]:
             raise InputError(

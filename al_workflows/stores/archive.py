@@ -58,9 +58,8 @@ class Archive:
         """Return the result with this key, which must exist."""
         if (found := self.find(kind, key)) is None:
             raise StoreError(
-                f"the store {without_credentials(self.store.docs_store.name)} has no {kind.kind} with "
-                "the key "
-                f"{key}. A worker must be given the submitter's store, in JOBFLOW_CONFIG_FILE"
+                f"the store {without_credentials(self.store.docs_store.name)} has no {kind.kind} with the "
+                f"key {key}. A worker must be given the submitter's store, in JOBFLOW_CONFIG_FILE"
             )
         return found
 

@@ -1,0 +1,100 @@
+"""Time each command as a command, as a Python function and as a flow, each in a new process and workspace."""
+
+import argparse
+import inspect
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+import pyarrow.parquet as pq
+from harness import Usage, perturbed_copies, run_alw, run_python
+
+import al_workflows
+
+POOL, TARGET = "pool.parquet", {"target": "e_form"}
+# Each command's positional arguments and options. Those after replay use what it and train have left.
+COMMANDS = {
+    "convert": ([POOL], {"output": "out.extxyz"}),
+    "diff": (["known.parquet", POOL], {"output": "out.csv"}),
+    "candidates": ([POOL], {"elements": ["Mg", "Al"], "keep": ["O"], "max_sites": 4, "output": "out.json"}),
+    "label": (["known.parquet"], {"recipe": "vasp-jarvis", "dry_run": True}),
+    "featurize": ([POOL], {"output": "out.parquet"}),
+    "prune": ([POOL], TARGET | {"keep": 0.2, "output": "out.csv"}),
+    "select": (["known.parquet"], TARGET | {"candidates": POOL, "n": 20, "output": "out.csv"}),
+    "campaign": (["campaign.yaml"], {}),
+    "train": ([POOL], TARGET | {"output": "model.npz"}),
+    "predict": (["model.npz", POOL], {"output": "out.csv"}),
+    "replay": ([POOL], TARGET | {"name": "run"}),
+    "runs": ([], {}),
+    "status": (["run"], {}),
+    "report": (["run"], {}),
+    "subset": (["run"], {"strategy": "qbc", "output": "out.parquet"}),
+    "find": (["7"], {}),
+    "overlap": (["run:qbc", "run:prune"], {}),
+    "copy": (["run"], {"to": "elsewhere"}),
+    "delete": (["run"], {}),
+}
+FLOWS = {
+    "featurize": f"FeaturizeMaker().make({POOL!r})",
+    "prune": f"PruneMaker(keep=0.2).make({POOL!r}, 'e_form')",
+    "select": f"SelectMaker(batch=Batch(20)).make('known.parquet', {POOL!r}, 'e_form')",
+    "train": f"TrainMaker().make({POOL!r}, 'e_form')",
+    "replay": f"ReplayMaker().make({POOL!r}, 'e_form', run_name='run')",
+}
+RUN_FLOW = """
+from jobflow import run_locally
+from al_workflows.flows import *
+from al_workflows.stores.workspace import embedded_store
+run_locally({}, log=False, store=embedded_store({!r}), ensure_success=True)
+"""
+
+
+def run(name: str, route: str) -> Usage:
+    arguments, options = COMMANDS[name]
+    if "workspace" in inspect.signature(getattr(al_workflows, name)).parameters:
+        options = options | {"workspace": route}
+    if route == "flow":
+        return run_python("-c", RUN_FLOW.format(FLOWS[name], route))
+    if route == "function":
+        return run_python("-c", f"import al_workflows; al_workflows.{name}(*{arguments}, **{options})")
+    words = []
+    for key, value in options.items():
+        words.append("-n" if key == "n" else f"--{key.replace('_', '-')}")
+        words += [] if value is True else [",".join(value) if isinstance(value, list) else value]
+    return run_alw(name, *arguments, *words)
+
+
+def time_all(size: int, options: argparse.Namespace) -> None:
+    table = perturbed_copies(size)
+    pq.write_table(table, POOL)
+    pq.write_table(table.slice(0, size // 5), "known.parquet")
+    campaign = {"data": "known.parquet", "candidates": POOL, "recipe": "lookup", "budget": 30, "batch": 10}
+    Path("campaign.yaml").write_text(json.dumps(campaign | TARGET))
+    rows, has_run = {}, False
+    for name in (name for name in COMMANDS if name in options.commands):
+        for route in (route for route in options.routes if route != "flow" or name in FLOWS):
+            for folder in ("elsewhere", *[route] * (not has_run)):
+                shutil.rmtree(folder, ignore_errors=True)
+            used = run(name, route)
+            rows.setdefault(name, {})[route] = f"{used.wall_seconds:.1f} s, {used.peak_gb:.1f} GB"
+        has_run |= name == "replay"
+    print(f"{size:,} materials", pd.DataFrame(rows).T.fillna("").to_string(), sep="\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[100, 10_000, 100_000])
+    parser.add_argument("--routes", nargs="+", default=["command", "function", "flow"])
+    parser.add_argument("--commands", nargs="+", default=list(COMMANDS), choices=COMMANDS)
+    options = parser.parse_args()
+    print(f"alw --help: {run_alw('--help').wall_seconds:.2f} s")
+    for size in options.sizes:
+        with TemporaryDirectory() as folder, chdir(folder):
+            time_all(size, options)
+
+
+if __name__ == "__main__":
+    main()
