@@ -266,6 +266,8 @@ def test_cutoffs_and_spin_follow_the_elements(espresso):
     assert all(words in text(HEMATITE) for words in ("ecutwfc = 90", "ecutrho = 1080", "nspin = 2"))
     assert "ecutwfc = 30" in text(MG2SI)
     assert "nspin" not in text(MG2SI)
+    assert "calculation = 'vc-relax'" in text(MG2SI)
+    assert "calculation = 'relax'" in text(ground_states.ground_state("O"))
     assert "starting_magnetization(2) = -0.4" in resolve_recipe("qe-pbe").inputs(
         ground_states.ground_state("Cr")
     )["pw.in"].replace("  ", "").replace("(1)", "(2)").replace(")=", ") =")

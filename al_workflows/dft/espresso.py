@@ -4,9 +4,9 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from hashlib import md5
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pymatgen.core import Element, Structure
 
+from al_workflows.dft.ground_states import is_gas_reference
 from al_workflows.dft.pwx import PwMaker, pw_command
 from al_workflows.dft.recipe import Outcome, Recipe, Run, packaged_table
 from al_workflows.dft.symmetry import standard_primitive
@@ -78,9 +79,9 @@ class EspressoPBE(Recipe):
         self.for_elements(elements).fingerprint(elements)
 
     def calculate(self, structure: Structure, run: Run) -> Outcome:
-        structure = _with_starting_spins(standard_primitive(structure))
+        relaxation, structure = self._relaxation(structure)
         for _ in range(3):
-            task = run(self._maker(structure, "vc-relax").make(structure))
+            task = run(relaxation(structure).make(structure))
             change = np.linalg.solve(structure.lattice.matrix, task.structure.lattice.matrix) - np.eye(3)
             structure = task.structure
             if np.abs(change).max() < _RELAX_AGAIN_BEYOND:
@@ -90,13 +91,21 @@ class EspressoPBE(Recipe):
         )
 
     def inputs(self, structure: Structure) -> dict[str, str]:
-        structure = _with_starting_spins(standard_primitive(structure))
-        return {"pw.in": self._maker(structure, "vc-relax").input_text(structure)}
+        relaxation, structure = self._relaxation(structure)
+        return {"pw.in": relaxation(structure).input_text(structure)}
 
     def pressure(self, structure: Structure, relaxed: Structure, run: Run) -> float:
         structure = _with_starting_spins(structure)
         maker = replace(self._maker(structure, "relax"), mesh=self._mesh(relaxed))
         return float(run(maker.make(structure)).pressure)
+
+    def _relaxation(self, given: Structure) -> tuple[Callable[[Structure], PwMaker], Structure]:
+        """Return what makes the run that relaxes a structure, and the cell to start from."""
+        start = _with_starting_spins(standard_primitive(given))
+        if is_gas_reference(given):
+            # PBE hardly binds molecules: their bands are flat, and their cell would drift for hours.
+            return partial(replace(self, k_spacing=2 * self.k_spacing)._maker, calculation="relax"), start
+        return partial(self._maker, calculation="vc-relax"), start
 
     def _maker(self, structure: Structure, calculation: str) -> PwMaker:
         elements, size = structure.symbol_set, len(structure)

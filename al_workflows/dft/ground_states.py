@@ -18,6 +18,7 @@ _PROTOTYPES = {
     "Pu": "A_mP16_11_8e",
 }
 _SIMPLE = ("Ce", "Eu", "Gd", "Tb", "Dy", "Ho", "Er", "Tm", "Yb", "Ac", "Th")
+_GASES = ("H", "He", "N", "O", "F", "Ne", "Cl", "Ar", "Kr", "Xe", "Rn")
 ELEMENTS = frozenset((*dcdft.names, *_PROTOTYPES, *_SIMPLE))
 
 
@@ -40,3 +41,9 @@ def ground_state(symbol: str) -> Structure:
     if moments.min() < 0:  # antiferromagnetic chromium and oxygen
         return structure.copy({"magmom": moments.tolist()})
     return structure.get_primitive_structure(tolerance=0.01)
+
+
+def is_gas_reference(structure: Structure) -> bool:
+    """Say whether a structure is the `ground_state` of a gas."""
+    symbol, *others = structure.symbol_set
+    return not others and symbol in _GASES and structure.lattice == ground_state(symbol).lattice
