@@ -80,7 +80,9 @@ def compare_workers(port: int, options: argparse.Namespace) -> None:
     seconds = {}
     for workers in (2, 1):
         pad = empty_launchpad(port, f"workers{workers}")
-        al_workflows.replay(data_file("jarvis_2021_sample.parquet"), target="e_form", launchpad="pad.json")
+        al_workflows.replay(
+            data_file("jarvis_2021_sample.parquet"), target=options.targets, launchpad="pad.json"
+        )
         seconds[workers] = work(pad, workers)
         print(f"{workers} one-core workers: {seconds[workers]:.0f} s")
         describe_jobs(pad)
@@ -121,6 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", nargs="+", default=list(checks), choices=checks)
     parser.add_argument("--size", type=int, default=1_000_000)
+    parser.add_argument("--targets", default="e_form,band_gap", help="of the study that the workers run")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     os.environ.pop("ALW_WORKSPACE", None)

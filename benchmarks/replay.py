@@ -61,7 +61,9 @@ def paper_seconds(labelled: Materials, target: str, n_pool: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--targets", default="e_form,band_gap")
-    parser.add_argument("--sample", type=int, default=60, help="structures given to matminer")
+    parser.add_argument(
+        "--sample", type=int, default=60, help="structures given to matminer; 0 skips the peer"
+    )
     parser.add_argument("--figures", help="a folder for those of the last target")
     options = parser.parse_args()
     path, cores = data_file("mp_2019.parquet"), len(os.sched_getaffinity(0))
@@ -80,6 +82,8 @@ def main() -> None:
             f"again, {again.wall_seconds:.1f} s"
         )
 
+        if not options.sample:
+            continue
         materials = load(path).materials
         has_label = np.flatnonzero(np.isfinite(materials.table[target].to_numpy()))
         labelled = materials.take(np.random.default_rng(0).permutation(has_label))

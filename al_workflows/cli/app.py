@@ -24,8 +24,11 @@ app = typer.Typer(
 
 def main() -> None:
     """Run ``alw``. A failure is one message, unless ``ALW_DEBUG`` is set."""
-    # Threads that spin while they wait make XGBoost six times slower beside another busy process.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Threads that spin while they wait make XGBoost six times slower beside another busy process,
+    # and threads that never spin make its small fits twice as slow.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         app(with_launchpad_value(sys.argv[1:]), prog_name="alw")
     except Exception as error:

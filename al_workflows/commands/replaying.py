@@ -34,6 +34,7 @@ from al_workflows.stores.documents import RunDoc
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
+_DEMO, _DEMO_FRACTIONS = {"target": "e_form", "old_ids": "demo-old"}, (0.05, 0.1, 0.2, 0.5)
 _OPTIONS = {
     "data",
     "target",
@@ -122,7 +123,7 @@ def replay(
         given = read_study(path := Path(given.pop("data")).expanduser(), given)
         call += f"\n\n# {path.name}\n{path.read_text(encoding='utf-8-sig')}"
     if isinstance(given["data"], str) and given["data"] == "demo" and "new" not in given:
-        given = {"target": "e_form", "old_ids": "demo-old"} | given
+        given = _DEMO | ({} if "preset" in given else {"fractions": _DEMO_FRACTIONS}) | given
     if "target" not in given:
         raise InputError("name the column to learn with --target, such as e_form or band_gap")
     if "new" in given and "old_ids" in given:
