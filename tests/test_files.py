@@ -309,7 +309,7 @@ def test_a_pickle_is_opened_only_on_request(structures):
     [
         ("a.json", b'[{"jid": 1}, {"ji', "cut short"),
         ("a.json", b"[1, 2]", "a record is a int"),
-        ("a.json.gz", gzip.compress(b"[{}]")[:-6], "cannot be read"),
+        ("a.json.gz", gzip.compress(b"[{}]", mtime=0)[:-6], "cannot be read"),
         ("a.csv", "id,cif".encode("utf-16"), "UTF-8"),
         ("a.xyz", b"hello\n", "number of atoms"),
         ("a.db", b"hello" * 99, "cannot be read by ASE"),
