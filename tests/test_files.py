@@ -22,7 +22,7 @@ import al_workflows
 from al_workflows import InputError
 from al_workflows.evaluation.labels import read_targets
 from al_workflows.sources import json_files
-from al_workflows.sources.loading import load
+from al_workflows.sources.loading import load, read_labelled_ids
 
 IDS, LABELS = ["007", "Mp-2", "x.1"], [-1.25, 0.0, 2.5]
 
@@ -341,3 +341,11 @@ def test_diff_and_a_chain_of_three_releases(alloys, alw):
     assert alw("diff", "b.parquet", "c.parquet")[1] == "150 added, 10 removed, 0 renamed, 1 relabelled\n"
     study = replay("a.parquet", new=["b.parquet", "c.parquet"], strategies=["random"])
     assert [(run.name, run.split.n_ood_test) for run in study.runs] == [("run-1-b", 100), ("run-2-c", 150)]
+
+
+@pytest.mark.parametrize("title", ["My results,\n,\n", "sep=,\n"])
+@pytest.mark.parametrize("first", ["", "inf", "1.5"])
+def test_a_padded_title_is_no_material_and_an_odd_first_label_is_no_header(title, first):
+    Path("labels.csv").write_text(f"{title}a,{first}\nb,2\nc,3\n")
+    table = read_labelled_ids("labels.csv", "e_form")
+    assert (table["material_id"].to_pylist(), table["e_form"].to_pylist()[1:]) == (["a", "b", "c"], [2, 3])

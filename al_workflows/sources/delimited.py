@@ -20,7 +20,7 @@ UNNAMED_LABEL = "label"
 _SEPARATORS = "\t;|, "  # in the order of preference; decimal commas may outnumber the real one
 _HEAD_CHARACTERS, _HEAD_ROWS = 100_000, 40
 _KNOWN_HEADERS = {*map(folded, (*ID_NAMES, *STRUCTURE_NAMES))}
-_NUMBER = re.compile(r"[+\-\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+\-\u2212]?(\d+[.,]?\d*|[.,]\d+|inf(inity)?)(e[+-]?\d+)?", re.IGNORECASE)
 
 
 def read_delimited(path: Path) -> pd.DataFrame:
@@ -93,7 +93,14 @@ def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
         for number in full
         if numeric and number < numeric[0] and any(cell.lower() not in MISSING for cell in rows[number][1:])
     ]
-    return (above[-1] + 1, rows[above[-1]]) if above else (full[0], [])
+    if above:
+        return above[-1] + 1, rows[above[-1]]
+    return next((number for number in full if not _is_title(rows[number])), full[0]), []
+
+
+def _is_title(row: list[str]) -> bool:
+    """Tell a title that a spreadsheet has padded with empty cells from an id with no label."""
+    return len(row) > 1 and not any(row[1:]) and (" " in row[0] or row[0] == "sep=")
 
 
 def _column_names(header: list[str], width: int) -> list[str]:
