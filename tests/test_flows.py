@@ -131,9 +131,7 @@ def test_under_jobflow_remote_a_job_uses_its_workers_store(monkeypatch):
     monkeypatch.setattr(jobs.CURRENT_JOB, "store", JobStore(scratch()))
     with pytest.raises(StoreError, match="pre_run"):
         jobs.current_archive()
-    template = (ROOT / "stores/jobflow-embedded.yaml").read_text()
-    Path("own.yaml").write_text(template.replace("~/alw-workspace", "shared"))
-    monkeypatch.setenv("JOBFLOW_CONFIG_FILE", "own.yaml")
+    use_template("jobflow-embedded.yaml", monkeypatch, {"~/alw-workspace": "shared"})
     key = jobs.current_archive().blobs.put(b"result")
     jobs._workers_own_archive.cache_clear()
     with open_archive("shared") as archive:

@@ -226,9 +226,9 @@ def _as_command(given: dict[str, Any]) -> str:
         and len(_listed(value)) <= 30
     }
     if plain.keys() == shown.keys() and plain.keys() <= _OPTIONS:
-        options = (word for key, value in plain.items() for word in (f"--{key.replace('_', '-')}", value))
-        return without_credentials(shlex.join(["alw", "replay", *list(options)[1:]])).replace(
-            "--bfloat16 True", "--bfloat16"
-        )
+        words = ["alw", "replay", plain.pop("data")]
+        for key, value in plain.items():
+            words += [f"--{key.replace('_', '-')}", *([] if shown[key] is True else [value])]
+        return without_credentials(shlex.join(words))
     arguments = (f"{key}={json.dumps(shown[key], default=str) if key in plain else '...'}" for key in shown)
     return without_credentials(f"al_workflows.replay({', '.join(arguments)})".replace("=true", "=True"))
