@@ -48,11 +48,12 @@ def conclusion(campaign: CampaignDoc, rounds: pd.DataFrame) -> str:
     bought = rounds.loc[rounds["kind"] == "selection", "labels"].sum()
     sentences = [
         f"{campaign.name} has bought {bought:,} {campaign.target} labels from {campaign.recipe} with "
-        f"{rounds['calculations'].sum():,} calculations in {len(rounds)} rounds; "
+        f"{rounds['calculations'].sum():,} calculations in {len(rounds)} round{'s' * (len(rounds) != 1)}; "
         f"{rounds['failed'].sum():,} failed."
     ]
     if len(errors):
-        sentences.append(f"The test RMSE went from {errors.iloc[0]:.3g} to {errors.iloc[-1]:.3g}{unit}.")
+        course = f"went from {errors.iloc[0]:.3g} to" if len(errors) > 1 else "is"
+        sentences.append(f"The test RMSE {course} {errors.iloc[-1]:.3g}{unit}.")
     if campaign.scatter is not None:
         sentences.append(
             f"Calibrated to {campaign.calibrated_to}, the held-out scatter is {campaign.scatter:.3g}{unit}."
