@@ -125,7 +125,8 @@ class Materials:
     def crystals(self) -> Crystals:
         """Return the structures as flat arrays. Every row must be free of `defects`."""
         numbers, offsets = self._flat("numbers")
-        lattices, frac_coords = self._flat("lattice")[0], self._flat("frac_coords")[0]
+        lattices = self._flat("lattice")[0]
+        frac_coords = self._flat("frac_coords")[0]
         # Copies, because numba would compile again for Arrow's read-only buffers.
         return Crystals(
             lattices.reshape(-1, 3, 3).copy(), numbers.copy(), frac_coords.reshape(-1, 3).copy(), offsets
@@ -231,10 +232,8 @@ def element_fractions(compositions: Iterable[str]) -> Floats:
     """Return the share of each of `SYMBOLS` in each of `Materials.compositions`."""
     distinct: dict[str, int] = {}
     rows = [distinct.setdefault(composition, len(distinct)) for composition in compositions]
-    amounts, numbers = (
-        np.zeros((len(distinct), len(SYMBOLS)), np.float32),
-        {symbol: n for n, symbol in enumerate(SYMBOLS)},
-    )
+    amounts = np.zeros((len(distinct), len(SYMBOLS)), np.float32)
+    numbers = {symbol: n for n, symbol in enumerate(SYMBOLS)}
     for row, composition in enumerate(distinct):
         for symbol, count in re.findall(r"([A-Z][a-z]*)([\d.]*)", composition):
             amounts[row, numbers.get(symbol, 0)] = float(count or 1)

@@ -37,7 +37,8 @@ def by_cost(task: Task, seed: int) -> str:
     plain = head(VarianceReduction(), task.pool, SHARE, seed)
     thrifty = head(VarianceReduction(), task.pool._replace(costs=costs), sizes[-1], seed)
     spent = [costs[thrifty[: head_size(size, len(costs))]].sum() for size in sizes]
-    goal, curve = task.rmses(plain, SHARE)[0], [task.rmses(thrifty, size)[0] for size in sizes]
+    goal = task.rmses(plain, SHARE)[0]
+    curve = [task.rmses(thrifty, size)[0] for size in sizes]
     if min(curve) > goal:
         return f"weighing costs does not reach an RMSE of {goal:.3f}: {np.round(curve, 3)}"
     share = size_at(goal, spent, curve) / costs[plain].sum()
@@ -58,7 +59,8 @@ def corrupted(task: Task, seed: int) -> str:
 
 def coverage(task: Task, seed: int) -> str:
     header = ModelHeader(ENSEMBLE, "label", list(LABELS), len(task.materials), seed)
-    model, lines = TrainedModel.from_bytes(train_to_bytes(header, task.pool.features, task.pool.labels)), []
+    model = TrainedModel.from_bytes(train_to_bytes(header, task.pool.features, task.pool.labels))
+    lines = []
     for name, part in (("ID", task.id_test), ("OOD", task.ood_test)):
         if len(part.labels):
             predicted, low, high = model.predict(part.features).T

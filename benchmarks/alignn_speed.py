@@ -28,7 +28,8 @@ SETS = {"JARVIS": "jarvis_2021_sample", "MP": "mp_2019", "JARVIS, no symmetry": 
 
 def sample(name: str, size: int) -> tuple[Materials, np.ndarray]:
     """Return random materials and their standardized formation energies."""
-    rng, materials = np.random.default_rng(0), load(data_file(f"{SETS[name]}.parquet")).materials
+    rng = np.random.default_rng(0)
+    materials = load(data_file(f"{SETS[name]}.parquet")).materials
     materials = materials.take(
         rng.permutation(np.flatnonzero(materials.table["e_form"].to_numpy() < 5))[:size]
     )
@@ -45,10 +46,8 @@ def merged_graphs(materials: Materials) -> list[Graph]:
 
 def train_package(network: object, pairs: list, labels: np.ndarray, schedule: Schedule, step: int) -> None:
     """Train with the package's forward pass, ``step`` structures at a time."""
-    optimizer, truth = (
-        schedule.optimizer(network),
-        torch.tensor(labels, device=network.fc.weight.device).float(),
-    )
+    optimizer = schedule.optimizer(network)
+    truth = torch.tensor(labels, device=network.fc.weight.device).float()
     scheduler = schedule.cycle(optimizer, len(pairs))
     for epoch in range(1, schedule.epochs + 1):
         for batch in schedule.batches(len(pairs), epoch):

@@ -50,7 +50,8 @@ def rival_order(name: str, task: Task, strategy: str, seed: int, *, run: bool) -
                 {"positions": done.positions.tolist(), "threshold": threshold, "seconds": seconds}
             )
             path.write_text(json.dumps(kept, separators=(",", ":")))
-        positions, threshold = kept["rounds"][number]["positions"], kept["rounds"][number]["threshold"]
+        positions = kept["rounds"][number]["positions"]
+        threshold = kept["rounds"][number]["threshold"]
         return Round(np.array(positions), np.zeros(len(positions)), threshold)
 
     head = head_size(RIVAL_SIZES[-1], len(task.materials))

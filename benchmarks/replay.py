@@ -43,7 +43,8 @@ def fit_cost(model: ModelSpec, features: np.ndarray, labels: np.ndarray) -> Call
 def paper_seconds(labelled: Materials, target: str, n_pool: int) -> float:
     """Estimate, from below, the CPU seconds of the preset's fits."""
     sample = labelled.take(np.arange(max(TIMED_SIZES)))
-    features, labels = describe(sample).values.astype(np.float32), sample.table[target].to_numpy()
+    features = describe(sample).values.astype(np.float32)
+    labels = sample.table[target].to_numpy()
     os.environ["OMP_NUM_THREADS"] = "1"  # waiting threads would count as the peer's work
     xgb, rf, plain = (fit_cost(model, features, labels) for model in (XGB, RF, XGB_PLAIN))
     del os.environ["OMP_NUM_THREADS"]
@@ -88,10 +89,8 @@ def main() -> None:
         has_label = np.flatnonzero(np.isfinite(materials.table[target].to_numpy()))
         labelled = materials.take(np.random.default_rng(0).permutation(has_label))
         _, seconds = time_matminer(list(labelled.take(np.arange(options.sample)).structures()))
-        matminer, paper = (
-            seconds.mean() * len(labelled),
-            paper_seconds(labelled, target, run["split"]["n_pool"]),
-        )
+        matminer = seconds.mean() * len(labelled)
+        paper = paper_seconds(labelled, target, run["split"]["n_pool"])
         print(
             f"extrapolated: matminer {matminer / 3600:.0f} and the preset {paper / 3600:.0f} CPU hours, "
             f"so the replay is {(matminer + paper) / cores / first.wall_seconds:.0f} times faster\n",

@@ -101,12 +101,10 @@ class Mongo:
 def slurm(folder):
     """Run one node in the partitions cpu and gpu, and yield the environment that leads to it."""
     require("munged", "slurmctld", "slurmd", "sbatch")
-    host, user, key, munge = (
-        socket.gethostname().split(".")[0],
-        getpass.getuser(),
-        folder / "key",
-        folder / "munge",
-    )
+    host = socket.gethostname().split(".")[0]
+    user = getpass.getuser()
+    key = folder / "key"
+    munge = folder / "munge"
     key.write_bytes(os.urandom(128))
     key.chmod(0o600)
     settings = {

@@ -132,12 +132,15 @@ def test_site_order_cell_choice_rounding_and_batch_change_nothing(structure):
     skewed = structure * [[1, 3, 0], [0, 1, -2], [0, 0, 1]]
     rounded = Structure(skewed.lattice.matrix.round(6), skewed.species, skewed.frac_coords.round(7) - 0.3)
     twins = [structure, Structure.from_sites(structure[::-1]), structure * (2, 1, 3), rounded]
-    engine, graphs = Engine(lively_network()), graphs_of(load([*twins, LONE_ATOM]).materials)
+    engine = Engine(lively_network())
+    graphs = graphs_of(load([*twins, LONE_ATOM]).materials)
     np.testing.assert_allclose(engine.predict(graphs)[:4], engine.predict(graphs[:1]).item(), atol=2e-5)
 
 
 def test_steps_are_bounded_and_change_no_gradient(alloys):
-    graphs, labels, gradients = graphs_of(load(alloys[:20]).materials), alloys["e_form"][:20].to_numpy(), []
+    graphs = graphs_of(load(alloys[:20]).materials)
+    labels = alloys["e_form"][:20].to_numpy()
+    gradients = []
     assert all(sum(len(graph.angles) for graph in graphs[part]) <= 3000 for part in divide(graphs, 3000))
     for max_angles in (1, 10**6):
         network = NETWORK.unfitted(seed=0).new_network()
@@ -147,7 +150,9 @@ def test_steps_are_bounded_and_change_no_gradient(alloys):
 
 
 def test_training_learns_and_gives_the_same_on_any_number_of_threads(alloys, monkeypatch):
-    graphs, labels, weights = graphs_of(load(alloys[:24]).materials), alloys["e_form"][:24].to_numpy(), []
+    graphs = graphs_of(load(alloys[:24]).materials)
+    labels = alloys["e_form"][:24].to_numpy()
+    weights = []
     for threads in ("1", "2"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         engine = Engine(NETWORK.unfitted(seed=0).new_network(), max_angles=2000)
@@ -160,7 +165,8 @@ def test_training_learns_and_gives_the_same_on_any_number_of_threads(alloys, mon
 
 
 def test_bfloat16_is_near_float32():
-    graphs, network = graphs_of(load([PEROVSKITE, COPPER]).materials), NETWORK.unfitted(seed=0).new_network()
+    graphs = graphs_of(load([PEROVSKITE, COPPER]).materials)
+    network = NETWORK.unfitted(seed=0).new_network()
     exact, rough = (Engine(network, bfloat16).predict(graphs) for bfloat16 in (False, True))
     assert 0 < np.abs(exact - rough).max() < 0.05
     gradients = []
@@ -210,11 +216,9 @@ def test_a_600_site_cell_and_a_lone_atom(alloys):
 
 def test_a_killed_training_goes_on_from_its_last_epoch(alloys, monkeypatch):
     settings = {"target": "e_form", "model": NETWORK.with_params({"batch_size": 16}), "epochs": 4}
-    unbroken, epochs, save = (
-        al_workflows.train(alloys[:40], workspace="unbroken", **settings),
-        [],
-        StoredCheckpoints.save,
-    )
+    unbroken = al_workflows.train(alloys[:40], workspace="unbroken", **settings)
+    epochs = []
+    save = StoredCheckpoints.save
 
     def save_then_die(self, key, state):
         save(self, key, state)
@@ -235,7 +239,8 @@ def test_a_killed_training_goes_on_from_its_last_epoch(alloys, monkeypatch):
 
 def test_weights_move_both_ways(alloys):
     model = al_workflows.train(alloys[:200], target="bulk_modulus", model=NETWORK)
-    materials, ours = load(alloys[300:304]).materials, al_workflows.predict(model, alloys[300:304])
+    materials = load(alloys[300:304]).materials
+    ours = al_workflows.predict(model, alloys[300:304])
     network = model.estimator.network_.cpu()
     theirs = package_output(network, whole_graphs(materials, network)).detach()
     np.testing.assert_allclose(ours["bulk_modulus"], theirs, rtol=1e-4)

@@ -32,9 +32,11 @@ class Cluster:
     """The files of configs/ and stores/, pointed at a server with a password."""
 
     def __init__(self, port, monkeypatch):
-        self.client, self.database = pymongo.MongoClient("127.0.0.1", port), f"alw{uuid4().hex[:8]}"
+        self.client = pymongo.MongoClient("127.0.0.1", port)
+        self.database = f"alw{uuid4().hex[:8]}"
         self.client.admin.command("createUser", self.database, pwd=PASSWORD, roles=["root"])
-        self.folder, self.settings = Path("fireworks").absolute(), Path("jobflow.yaml").absolute()
+        self.folder = Path("fireworks").absolute()
+        self.settings = Path("jobflow.yaml").absolute()
         self.file = self.folder / "my_launchpad.yaml"
         login = f"port: {port}\n@username: {self.database}\n@password: {PASSWORD}\n@auth_source: admin"
         changes = {

@@ -178,10 +178,8 @@ def test_featurized_snapshots_serve_all_but_alignn_and_dft(web, alloys):
     frame.set_index("jid").to_pickle(pickled)
     web.answer = lambda path, _: pickled.getvalue() if "oqmd" in path else lines(frame.to_dict("records"))
 
-    by_features, by_structures = (
-        replay("jarvis22-featurized", split="chemsys"),
-        replay(alloys, name="whole", split="chemsys"),
-    )
+    by_features = replay("jarvis22-featurized", split="chemsys")
+    by_structures = replay(alloys, name="whole", split="chemsys")
     assert by_features.curves["rmse"].equals(by_structures.curves["rmse"])
     al_workflows.prune(
         "jarvis22-featurized", target="e_form", keep=0.3, strategy="random", output="kept.parquet"
@@ -253,10 +251,8 @@ def test_an_mp_snapshot_from_its_bucket(web, structures, name, e_form):
         if "prefix" not in query:
             return files[path.split("/", 4)[4]]
         folder, collection, _ = query["prefix"].rsplit("/", 2)
-        keys, place = (
-            [key for key in files if key.startswith(collection)],
-            int(query.get("continuation-token", 0)),
-        )
+        keys = [key for key in files if key.startswith(collection)]
+        place = int(query.get("continuation-token", 0))
         more = (
             f"<IsTruncated>true</IsTruncated><NextContinuationToken>{place + 1}</NextContinuationToken>"
             * (place + 1 < len(keys))
@@ -465,10 +461,8 @@ def dump(structures, between="),("):
 
 @pytest.mark.parametrize("between", ["),(", "),\n("])
 def test_an_oqmd_dump(web, structures, between):
-    web.answer, web.faults = (
-        lambda *_: gzip.compress(dump(structures, between)),
-        {0: "page", 1: "half", 2: 502},
-    )
+    web.answer = lambda *_: gzip.compress(dump(structures, between))
+    web.faults = {0: "page", 1: "half", 2: 502}
     frame = al_workflows.convert("oqmd21")
     assert frame[["material_id", "e_form"]].values.tolist() == [["1", -0.5], ["2", 0.1]]
     np.testing.assert_array_equal(frame["band_gap"], [np.nan, 1])

@@ -126,7 +126,9 @@ def test_cell_volumes_sum_to_the_lattice(example):
 @given(crystals())
 def test_features_ignore_how_the_crystal_is_written(example):
     structure, rng = example
-    matrix, species, coords = structure.lattice.matrix, np.array(structure.species), structure.frac_coords
+    matrix = structure.lattice.matrix
+    species = np.array(structure.species)
+    coords = structure.frac_coords
     order = rng.permutation(len(structure))
     shear = np.eye(3, dtype=int) + np.triu(rng.integers(-7, 8, (3, 3)), 1)
     original, *others = features(

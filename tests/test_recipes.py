@@ -89,7 +89,8 @@ def inputs(name, structure):
     ],
 )
 def test_vasp_inputs_follow_each_database(name, potcars, u_of_iron, u_of_tungsten):
-    structures, values = (SILICON, HEMATITE, TUNGSTITE, YB_OXIDE), (None, u_of_iron, u_of_tungsten, None)
+    structures = (SILICON, HEMATITE, TUNGSTITE, YB_OXIDE)
+    values = (None, u_of_iron, u_of_tungsten, None)
     for structure, potcar, u in zip(structures, potcars.split(), values, strict=True):
         incar, written, mesh = inputs(name, structure)
         assert (written[0], incar.get("LDAUU"), incar["ISIF"], incar["ISPIN"]) == (potcar, u and [u, 0], 3, 2)

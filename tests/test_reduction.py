@@ -26,7 +26,9 @@ def select(labelled, candidates, n, **options):
 
 @pytest.mark.parametrize("label_aware", [False, True])
 def test_the_batch_equals_greedy_conditioning_done_plainly(label_aware):
-    known, points, residuals = normal(15, 4), normal(60, 4, seed=1), normal(60, 2, seed=2).astype(float)
+    known = normal(15, 4)
+    points = normal(60, 4, seed=1)
+    residuals = normal(60, 2, seed=2).astype(float)
     errors, costs = (residuals**2).sum(axis=1), np.linspace(1, 2, 60)
     needs = Needs(points, points, errors, residuals.copy() if label_aware else None, costs)
     batch = choose_batch(known, needs, n=8, rng=np.random.default_rng(0))
@@ -42,7 +44,8 @@ def test_the_batch_equals_greedy_conditioning_done_plainly(label_aware):
         gains += label_aware * (np.sum(residuals**2) - np.sum(np.square(after), axis=(1, 2)))
         gains[expected] = -np.inf
         expected.append(best := int(np.argmax(gains / costs)))
-        residuals, left = after[best], left - np.outer(left[best], left[best]) / (left[best, best] + 1e-4)
+        residuals = after[best]
+        left = left - np.outer(left[best], left[best]) / (left[best, best] + 1e-4)
     assert batch.positions.tolist() == expected
 
 
@@ -87,10 +90,8 @@ def test_prune_finds_its_own_size_for_two_targets(alw, alloys):
     alloys.loc[9, "e_form"], alloys.loc[10, "bulk_modulus"] = -13, np.nan
     alloys.to_parquet("data.parquet")
     code, _, err = alw("prune", "data.parquet", "--target", "e_form,bulk_modulus", "-o", "kept.csv")
-    kept, dropped = (
-        pd.read_csv("kept.csv"),
-        pd.read_csv("kept.csv.dropped.csv").set_index("material_id")["reason"],
-    )
+    kept = pd.read_csv("kept.csv")
+    dropped = pd.read_csv("kept.csv.dropped.csv").set_index("material_id")["reason"]
     assert code == 0
     assert 5 < len(kept) < 359
     assert dropped["emt-1709"] == "its label is suspect"

@@ -33,7 +33,8 @@ def fits(monkeypatch):
 def test_the_reported_errors_are_those_of_the_subset(alloys):
     alloys.loc[390:, "lattice"] *= 3
     result = replay(alloys, old_ids=alloys["material_id"][:300], seed=4)
-    pool, subset = rankings()["prune"], sorted(al_workflows.subset("run", strategy="prune")["material_id"])
+    pool = rankings()["prune"]
+    subset = sorted(al_workflows.subset("run", strategy="prune")["material_id"])
     features = al_workflows.featurize(alloys).set_index("material_id").astype(np.float32)
     labels, ids = alloys.set_index("material_id")["e_form"], alloys["material_id"]
     model = BOOSTER.fit(features.loc[subset].to_numpy(), labels[subset].to_numpy(), seed=4)
@@ -55,7 +56,9 @@ def test_the_reported_errors_are_those_of_the_subset(alloys):
 def test_old_ids_get_new_labels_and_every_dropped_material_is_listed(alloys):
     old = alloys[:300].assign(bulk_modulus=1.0, e_form=9.0)
     new = alloys.drop(index=0)
-    new.loc[1, "e_form"], new.loc[2, "bulk_modulus"], new.loc[3, "bulk_modulus"] = 7, np.nan, 0
+    new.loc[1, "e_form"] = 7
+    new.loc[2, "bulk_modulus"] = np.nan
+    new.loc[3, "bulk_modulus"] = 0
     new.at[350, "lattice"] = np.zeros(9)
     result = replay(old, new=new, target="bulk_modulus")
 

@@ -111,7 +111,8 @@ def label(
         ``attrs["dropped"]`` gives each failure's reason.
     """
     check_output(output, inputs=[data], formats=STRUCTURE_FORMATS)
-    method, targets = resolve_recipe(recipe), [name.strip().lower() for name in joined(target).split(",")]
+    method = resolve_recipe(recipe)
+    targets = [name.strip().lower() for name in joined(target).split(",")]
     source = load(data)
     with open_runner(workspace, launchpad) as runner:
         archive = runner.archive
@@ -183,7 +184,9 @@ def candidates(
     from al_workflows.dft.substitution import substitute
 
     check_output(output, inputs=[data], formats=STRUCTURE_FORMATS)
-    palette, kept, known = element_symbols(elements), element_symbols(keep), load(data).materials
+    palette = element_symbols(elements)
+    kept = element_symbols(keep)
+    known = load(data).materials
     if not known.has_structures:
         raise InputError("candidates are made from structures, and this table has only features")
     reasons = tessellation_defects(known)

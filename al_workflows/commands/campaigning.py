@@ -77,7 +77,8 @@ def campaign(
     )
     with open_runner(workspace, launchpad) as runner:
         archive = runner.archive
-        data, candidates = known and put_materials(archive, *known), put_materials(archive, *offered)
+        data = known and put_materials(archive, *known)
+        candidates = put_materials(archive, *offered)
         doc = describe_campaign(
             archive, maker, data.key if data else None, candidates.key, given.target, given.name
         )
@@ -148,7 +149,8 @@ def _bought(archive: Archive, doc: CampaignDoc) -> tuple[pd.DataFrame, pa.Table]
             ]
     frame, failed = split_failures(rows)
     if doc.shifts and len(frame):
-        raw, fractions = frame[doc.target].to_numpy(), element_fractions(load(frame).materials.compositions())
+        raw = frame[doc.target].to_numpy()
+        fractions = element_fractions(load(frame).materials.compositions())
         corrected = Calibration.from_shifts(doc.shifts).apply(fractions, raw, doc.target)
         # The other labels are not calibrated, so they must not pass for the data's.
         frame = frame.rename(columns={name: f"{name}_uncalibrated" for name in UNITS})
@@ -193,7 +195,8 @@ def _import(archive: Archive, doc: CampaignDoc, data: Data) -> CampaignDoc:
     """Store the labels of the waiting batch. A row with no label is a failure; a missing row still waits."""
     if not doc.is_waiting:
         raise InputError(f"the campaign {doc.name!r} is not waiting for labels")
-    table, waiting = read_labelled_ids(data, doc.target), _waiting(archive, doc)
+    table = read_labelled_ids(data, doc.target)
+    waiting = _waiting(archive, doc)
     if others := {
         str(name).lower()
         for name in (table["recipe"].drop_null().to_pylist() if "recipe" in table.column_names else ())
@@ -201,7 +204,8 @@ def _import(archive: Archive, doc: CampaignDoc, data: Data) -> CampaignDoc:
         raise InputError(
             f"these labels are from {first_few(sorted(others))}, and the campaign's are from {doc.recipe}"
         )
-    ids, (_, values, reasons) = table["material_id"].to_pylist(), read_targets(table, doc.target)
+    ids = table["material_id"].to_pylist()
+    (_, values, reasons) = read_targets(table, doc.target)
     positions = trace(ids, list(waiting))
     if strangers := [name for name, position in zip(ids, positions, strict=True) if position < 0]:
         raise InputError(f"the waiting batch does not have {first_few(strangers)}")

@@ -90,7 +90,9 @@ def prune(
         result = runner.run(replace(maker, featurizer=features).make(dataset, target))
         if isinstance(result, Submission):
             return result
-        kept, split, ranking = result["kept"], result["split"], result["ranking"]
+        kept = result["kept"]
+        split = result["split"]
+        ranking = result["ranking"]
         frame = ranked_materials(archive, ranking, dataset.key, head=kept.n)
         suspects = archive.blobs.get_table(ranking.suspects)["material_id"].to_pandas()
         suspects = suspects[~suspects.isin(frame["material_id"])]

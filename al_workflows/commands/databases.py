@@ -74,7 +74,8 @@ def diff(old: Data, new: Data, *, tolerance: float = 1e-6, output: str | Path | 
     """
     check_output(output, inputs=[old, new])
     before, after = read_labelled_ids(old), read_labelled_ids(new)
-    old_ids, new_ids = before["material_id"].to_numpy(), after["material_id"].to_numpy()
+    old_ids = before["material_id"].to_numpy()
+    new_ids = after["material_id"].to_numpy()
     positions = trace(old_ids.tolist(), new_ids, former_ids(after))
     kept = np.flatnonzero(positions >= 0)
     pairs = pd.DataFrame({"material_id": new_ids[positions[kept]], "old_id": old_ids[kept]})
@@ -86,7 +87,8 @@ def diff(old: Data, new: Data, *, tolerance: float = 1e-6, output: str | Path | 
     for field in before.schema:
         kinds = [table[field.name].type for table in (before, after) if field.name in table.column_names]
         if len(kinds) == 2 and (field.name in UNITS or all(map(pa.types.is_floating, kinds))):
-            was, now = read_labels(before, field.name)[kept], read_labels(after, field.name)[positions[kept]]
+            was = read_labels(before, field.name)[kept]
+            now = read_labels(after, field.name)[positions[kept]]
             moved = ~np.isclose(was, now, rtol=0, atol=tolerance, equal_nan=True)
             changes.append(
                 pairs.assign(change="relabelled", label=field.name, old_value=was, new_value=now)[moved]

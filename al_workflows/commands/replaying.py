@@ -34,7 +34,8 @@ from al_workflows.stores.documents import RunDoc
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
-_DEMO, _DEMO_FRACTIONS = {"target": "e_form", "old_ids": "demo-old"}, (0.05, 0.1, 0.2, 0.5)
+_DEMO = {"target": "e_form", "old_ids": "demo-old"}
+_DEMO_FRACTIONS = (0.05, 0.1, 0.2, 0.5)
 _OPTIONS = {
     "data",
     "target",
@@ -132,7 +133,9 @@ def replay(
 
 
 def _replay(given: dict[str, Any], call: str) -> Replay | Submission:
-    maker, steps, workspace = _maker(given), _steps(given), given.get("workspace")
+    maker = _maker(given)
+    steps = _steps(given)
+    workspace = given.get("workspace")
     targets = read_targets(steps[0][0].materials.table, joined(given["target"])).names
     with open_runner(workspace, given.get("launchpad", False)) as runner:
         archive = runner.archive

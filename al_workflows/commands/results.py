@@ -161,7 +161,8 @@ def write_campaign_report(
     """Write a campaign's page and, beside it, the candidates that it left out."""
     from al_workflows.reporting.page import render_campaign
 
-    path, rounds = _page_path(campaign.name, output, workspace), campaigns.round_table(archive, campaign)
+    path = _page_path(campaign.name, output, workspace)
+    rounds = campaigns.round_table(archive, campaign)
     _write(
         path,
         render_campaign(archive, campaign, rounds, dropped_path(path).name),

@@ -130,10 +130,8 @@ def read_result(path: Path, start: Structure) -> PwTask:
     def numbers(query: str) -> Floats:
         return np.array([node.text.split() for node in output.findall(query)], float)
 
-    cell, positions = (
-        Bohr * numbers("atomic_structure/cell/*"),
-        Bohr * numbers("atomic_structure/atomic_positions/atom"),
-    )
+    cell = Bohr * numbers("atomic_structure/cell/*")
+    positions = Bohr * numbers("atomic_structure/atomic_positions/atom")
     is_polarized = output.findtext("band_structure/lsda") == "true"
     moment = numbers("magnetization/total").item() if is_polarized else 0.0
     bands = Hartree * numbers("band_structure/ks_energies/eigenvalues")

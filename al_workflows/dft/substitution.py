@@ -40,7 +40,9 @@ def substitute(
     None is a copy of a ``known`` structure or of another. A new cell's volume is its parent's,
     scaled by the volumes of the elements' own crystals.
     """
-    matcher, prototypes, made = StructureMatcher(), _Distinct(), _Distinct()
+    matcher = StructureMatcher()
+    prototypes = _Distinct()
+    made = _Distinct()
     palette, parents = sorted({*elements} - {*keep}), []
 
     def same_prototype(one: Structure, other: Structure) -> bool:

@@ -42,10 +42,8 @@ class VaspRecipe(Recipe):
     def calculate(self, structure: Structure, run: Run) -> Outcome:
         task = run(self.maker().make(structure))
         require_success(task)
-        size, moment = (
-            len(task.structure),
-            (task.calcs_reversed[0].output.outcar or {}).get("total_magnetization"),
-        )
+        size = len(task.structure)
+        moment = (task.calcs_reversed[0].output.outcar or {}).get("total_magnetization")
         return Outcome(
             task.structure,
             self.corrected_energy(task) / size,
@@ -120,7 +118,8 @@ class VaspMP(VaspRecipe):
             relaxed, 7000, force_gamma=True
         )
         tight = deepcopy(strained)
-        tight.name, tight.input_set_generator.user_incar_settings["ISIF"] = "tight relax", 3
+        tight.name = "tight relax"
+        tight.input_set_generator.user_incar_settings["ISIF"] = 3
         twice: Any = DoubleRelaxMaker.from_relax_maker(tight)
         elastic = ElasticMaker(bulk_relax_maker=twice, elastic_relax_maker=strained)
         return float(run(elastic.make(relaxed)).derived_properties.k_vrh)
@@ -187,7 +186,8 @@ class VaspOQMD(VaspRecipe):
         return replace(self, with_oxygen="O" in elements)
 
     def corrected_energy(self, task: Any) -> float:
-        shifts, amounts = packaged_table("oqmd.csv")["u_shift"], task.structure.composition.get_el_amt_dict()
+        shifts = packaged_table("oqmd.csv")["u_shift"]
+        amounts = task.structure.composition.get_el_amt_dict()
         return float(
             task.output.energy
             - self.with_oxygen * sum(shifts[element] * count for element, count in amounts.items())

@@ -37,11 +37,9 @@ def find_bonds(lattice: Floats, coords: Floats) -> tuple[int, Ints, Ints, Floats
     Two atoms are bonded if either is among the other's nearest neighbours.
     """
     n_sites = len(coords)
-    starts, ends, found = (
-        np.zeros(n_sites + 1, np.int64),
-        np.empty((32 * n_sites, 2), np.int64),
-        np.empty((32 * n_sites, 4)),
-    )
+    starts = np.zeros(n_sites + 1, np.int64)
+    ends = np.empty((32 * n_sites, 2), np.int64)
+    found = np.empty((32 * n_sites, 4))
     basis = reduced_basis(lattice)
     if shortest_vector(basis) < MIN_LATTICE_VECTOR:
         return COLLAPSED, starts, starts, found
@@ -71,11 +69,14 @@ def find_bonds(lattice: Floats, coords: Floats) -> tuple[int, Ints, Ints, Floats
         if nearest[0] < MIN_DISTANCE**2:
             return COINCIDENT, starts, starts, found
         while 2 * (total + count) > len(found):
-            ends, found = np.concatenate((ends, ends)), np.concatenate((found, found))
+            ends = np.concatenate((ends, ends))
+            found = np.concatenate((found, found))
         for other in range(count):
             length = np.sqrt(vectors[other, 3])
             if length <= radii[site]:
-                ends[total, 0], ends[total, 1], found[total, 3] = site, identities[other, 0], length
+                ends[total, 0] = site
+                ends[total, 1] = identities[other, 0]
+                found[total, 3] = length
                 for axis in range(3):
                     found[total, axis] = vectors[other, axis] / length
                 total += 1
@@ -127,7 +128,9 @@ def _renumber(colours: Ints) -> int:
     size = 16
     while size < 2 * len(colours):
         size *= 2
-    hashes, numbers, count = np.empty(size, np.int64), np.full(size, -1), 0
+    hashes = np.empty(size, np.int64)
+    numbers = np.full(size, -1)
+    count = 0
     for item in range(len(colours)):
         slot = colours[item] & size - 1
         while numbers[slot] >= 0 and hashes[slot] != colours[item]:
@@ -167,18 +170,22 @@ def merge_equivalents(
     """Fill the three record arrays of a `graphs.Graph`, and return their lengths."""
     n_sites, reverse = len(numbers), _reverses(starts, far, bonds)
     # A bond's angles are with each bond that arrives at its near site, its own reverse included.
-    firsts, cosines, n_angles = np.empty(len(far), np.int64), np.empty(len(angles_out)), 0
+    firsts = np.empty(len(far), np.int64)
+    cosines = np.empty(len(angles_out))
+    n_angles = 0
     for site in range(n_sites):
         for bond in range(starts[site], starts[site + 1]):
             firsts[bond] = n_angles - starts[site]
             for other in range(starts[site], starts[site + 1]):
                 cosines[n_angles] = min(max(dot(bonds, bond, other), -1.0), 1.0)
                 n_angles += 1
-    cosine_class, bond_colour = _classes(cosines, occupied), _classes(bonds[:, 3].copy(), occupied)
+    cosine_class = _classes(cosines, occupied)
+    bond_colour = _classes(bonds[:, 3].copy(), occupied)
 
     atom_colour, n_atom_kinds, n_bond_kinds = numbers.copy(), 0, 0
     while True:
-        atoms, refined = np.empty(n_sites, np.int64), np.empty(len(far), np.int64)
+        atoms = np.empty(n_sites, np.int64)
+        refined = np.empty(len(far), np.int64)
         for site in range(n_sites):
             around = 0
             for bond in range(starts[site], starts[site + 1]):
@@ -191,20 +198,20 @@ def merge_equivalents(
                 )
             atoms[site] = _mix(_mix(atom_colour[site], 0), around)
         before = n_atom_kinds + n_bond_kinds
-        atom_colour, bond_colour, n_atom_kinds, n_bond_kinds = (
-            atoms,
-            refined,
-            _renumber(atoms),
-            _renumber(refined),
-        )
+        atom_colour = atoms
+        bond_colour = refined
+        n_atom_kinds = _renumber(atoms)
+        n_bond_kinds = _renumber(refined)
         if n_atom_kinds + n_bond_kinds == before:
             break
 
-    atom_counts, bond_counts = np.bincount(atom_colour), np.bincount(bond_colour)
+    atom_counts = np.bincount(atom_colour)
+    bond_counts = np.bincount(bond_colour)
     keys, next_kind, n_angles = np.empty(len(far), np.int64), 0, 0
     for site in range(n_sites):
         atom = atoms_out[atom_colour[site]]
-        atom["number"], atom["count"] = numbers[site], atom_counts[atom_colour[site]]
+        atom["number"] = numbers[site]
+        atom["count"] = atom_counts[atom_colour[site]]
         for bond in range(starts[site], starts[site + 1]):
             if bond_colour[bond] < next_kind:
                 continue
@@ -216,16 +223,15 @@ def merge_equivalents(
                     slot += 1
                 angle = angles_out[first + slot]
                 if first + slot == n_angles:
-                    angle["source"], angle["weight"], angle["cosine"] = (
-                        source,
-                        0,
-                        cosines[firsts[bond] + other],
-                    )
+                    angle["source"] = source
+                    angle["weight"] = 0
+                    angle["cosine"] = cosines[firsts[bond] + other]
                     keys[slot] = key
                     n_angles += 1
                 angle["weight"] += 1
             kind = bonds_out[next_kind]
-            kind["source"], kind["target"] = atom_colour[site], atom_colour[far[bond]]
+            kind["source"] = atom_colour[site]
+            kind["target"] = atom_colour[far[bond]]
             kind["weight"] = bond_counts[next_kind] // atom_counts[atom_colour[far[bond]]]
             kind["n_angles"], kind["length"] = n_angles - first, bonds[bond, 3]
             next_kind += 1

@@ -18,7 +18,8 @@ LABELS = (
 )
 
 _N_PROPERTIES = len(PROPERTIES)
-_S_VALENCE, _VALENCE = PROPERTIES.index("NsValence"), PROPERTIES.index("NValence")
+_S_VALENCE = PROPERTIES.index("NsValence")
+_VALENCE = PROPERTIES.index("NValence")
 
 
 @kernel
@@ -44,7 +45,8 @@ def compositional_features(
     features = np.zeros((len(offsets) - 1, 6 * _N_PROPERTIES + 13))
     present = np.empty(119, np.int64)
     for structure in range(len(features)):
-        row, n_sites = features[structure], offsets[structure + 1] - offsets[structure]
+        row = features[structure]
+        n_sites = offsets[structure + 1] - offsets[structure]
         counts = np.zeros(119, np.int64)
         for site in range(offsets[structure], offsets[structure + 1]):
             counts[numbers[site]] += 1

@@ -29,7 +29,9 @@ def describe(materials: Materials) -> Features:
 
 
 def _describe(crystals: Crystals) -> tuple[Floats, list[str]]:
-    elements, faces, sites = element_data(), tessellate(crystals), (crystals.numbers, crystals.offsets)
+    elements = element_data()
+    faces = tessellate(crystals)
+    sites = (crystals.numbers, crystals.offsets)
     both = [
         structural.structural_features(*sites, faces.starts, faces.who, faces.geometry, elements.properties),
         compositional.compositional_features(

@@ -66,10 +66,13 @@ def _waves() -> tuple[_Waves, _Waves]:
 
 
 def _describe(crystals: Crystals) -> tuple[Floats, list[str]]:
-    faces, numbers, sizes = tessellate(crystals), crystals.numbers, np.diff(crystals.offsets)
+    faces = tessellate(crystals)
+    numbers = crystals.numbers
+    sizes = np.diff(crystals.offsets)
     structure = np.repeat(np.arange(len(sizes)), sizes)
     site = np.repeat(np.arange(len(numbers)), np.diff(faces.starts))
-    near, far = numbers[site], numbers[crystals.offsets[structure[site]] + faces.who[:, 0]]
+    near = numbers[site]
+    far = numbers[crystals.offsets[structure[site]] + faces.who[:, 0]]
     area, distance = faces.geometry.T
 
     def per_site(values: Floats) -> Floats:

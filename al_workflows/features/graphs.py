@@ -25,7 +25,8 @@ def build_graphs(materials: Materials) -> Features:
 
 
 def _build(crystals: Crystals) -> tuple[NDArray[Any], list[str]]:
-    graphs, reasons = np.empty(len(crystals.lattices), object), [""] * len(crystals.lattices)
+    graphs = np.empty(len(crystals.lattices), object)
+    reasons = [""] * len(crystals.lattices)
     occupied, bounds = bonds.scratch(), crystals.offsets.tolist()
     for row, sites in enumerate(map(slice, bounds, bounds[1:])):
         status, starts, far, vectors = bonds.find_bonds(crystals.lattices[row], crystals.frac_coords[sites])

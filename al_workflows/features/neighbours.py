@@ -76,7 +76,10 @@ def _reciprocal(basis: Floats) -> tuple[Floats, float]:
     """Return the reciprocal vectors (rows, without 2π) and the volume."""
     dual = np.empty((3, 3))
     for i in range(9):
-        j, k, u, v = (i // 3 + 1) % 3, (i // 3 + 2) % 3, (i + 1) % 3, (i + 2) % 3
+        j = (i // 3 + 1) % 3
+        k = (i // 3 + 2) % 3
+        u = (i + 1) % 3
+        v = (i + 2) % 3
         dual[i // 3, i % 3] = basis[j, u] * basis[k, v] - basis[j, v] * basis[k, u]
     volume = basis[0, 0] * dual[0, 0] + basis[0, 1] * dual[0, 1] + basis[0, 2] * dual[0, 2]
     for i in range(9):
@@ -127,7 +130,8 @@ def shortest_vector(basis: Floats) -> float:
 def bin_sites(lattice: Floats, coords: Floats, basis: Floats) -> Cell:
     """Sort a structure's sites into bins of about one site each, in its reduced basis."""
     dual, volume = _reciprocal(basis)
-    sites, n_sites = _place_sites(lattice, coords, basis, dual), len(coords)
+    sites = _place_sites(lattice, coords, basis, dual)
+    n_sites = len(coords)
     spacing = (volume / n_sites) ** (1 / 3)
     grid = np.empty((3, 3), np.int64)
     bins = np.zeros(n_sites, np.int64)
@@ -184,7 +188,9 @@ def find_neighbours(
                 itself = centre if image == 0 else -1
                 for slot in range(start, stop):
                     other = binned[slot]
-                    x, y, z = sites[other, 0] + dx, sites[other, 1] + dy, sites[other, 2] + dz
+                    x = sites[other, 0] + dx
+                    y = sites[other, 1] + dy
+                    z = sites[other, 2] + dz
                     squared = x * x + y * y + z * z
                     # Writing always and counting sometimes avoids an unpredictable branch.
                     vectors[count, 0], vectors[count, 1], vectors[count, 2] = x, y, z

@@ -79,7 +79,10 @@ def _carve(
         plane = first + order[turn]
         if vectors[plane, 3] > reach:
             continue
-        x, y, z, offset = vectors[plane, 0], vectors[plane, 1], vectors[plane, 2], vectors[plane, 3] / 2
+        x = vectors[plane, 0]
+        y = vectors[plane, 1]
+        z = vectors[plane, 2]
+        offset = vectors[plane, 3] / 2
         lost = 0
         for v in range(size):
             height = points[0, v] * x + points[1, v] * y + points[2, v] * z - offset
@@ -105,7 +108,9 @@ def _carve(
                     points[axis, top] = points[axis, kept] + share * (points[axis, v] - points[axis, kept])
                 points[3, top] = 0.0
                 right = planes[v, edge - 1 if edge else 2]
-                planes[top, 0], planes[top, 1], planes[top, 2] = planes[v, edge], plane, right
+                planes[top, 0] = planes[v, edge]
+                planes[top, 1] = plane
+                planes[top, 2] = right
                 links[top, 0], links[top, 2] = kept, v
                 links[kept, (planes[kept, 1] == right) + 2 * (planes[kept, 2] == right)] = top
                 links[v, edge] = top
@@ -146,9 +151,12 @@ def _tessellate_one(
     half_side = 0.51 * np.sqrt(dot(basis, 0, 0) + dot(basis, 1, 1) + dot(basis, 2, 2))
 
     points, outside = np.empty((4, room)), np.empty(room + 1, np.int64)
-    links, planes = np.empty((room, 3), np.int64), np.empty((room, 3), np.int64)
-    vectors, identities = np.empty((8 * room, 4)), np.empty((8 * room, 2), np.int64)
-    buckets, order = np.empty(8 * room, np.int64), np.empty(8 * room, np.int64)
+    links = np.empty((room, 3), np.int64)
+    planes = np.empty((room, 3), np.int64)
+    vectors = np.empty((8 * room, 4))
+    identities = np.empty((8 * room, 2), np.int64)
+    buckets = np.empty(8 * room, np.int64)
+    order = np.empty(8 * room, np.int64)
     bucket_starts = np.empty(_DISTANCE_BUCKETS + 2, np.int64)
     swept = np.zeros(8 * room)
 
@@ -192,8 +200,10 @@ def _tessellate_one(
                 if filled == len(who):
                     return _OUTPUT_FULL
                 distance = np.sqrt(vectors[face, 3])
-                who[filled, 0], who[filled, 1] = identities[face, 0], identities[face, 1]
-                geometry[filled, 0], geometry[filled, 1] = swept[face] / (2 * distance), distance
+                who[filled, 0] = identities[face, 0]
+                who[filled, 1] = identities[face, 1]
+                geometry[filled, 0] = swept[face] / (2 * distance)
+                geometry[filled, 1] = distance
                 covered += swept[face] / 12
                 filled += 1
             swept[face] = 0.0

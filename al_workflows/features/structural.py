@@ -61,12 +61,16 @@ def _site_stats(table: Floats) -> Floats:
         low = high = table[0, column]
         total = deviation = 0.0
         for site in range(n_sites):
-            low, high = min(low, table[site, column]), max(high, table[site, column])
+            low = min(low, table[site, column])
+            high = max(high, table[site, column])
             total += table[site, column]
         for site in range(n_sites):
             deviation += abs(table[site, column] - total / n_sites)
-        stats[column, 0], stats[column, 1], stats[column, 2] = low, high, high - low
-        stats[column, 3], stats[column, 4] = total / n_sites, deviation / n_sites
+        stats[column, 0] = low
+        stats[column, 1] = high
+        stats[column, 2] = high - low
+        stats[column, 3] = total / n_sites
+        stats[column, 4] = deviation / n_sites
     return stats
 
 
@@ -76,11 +80,13 @@ def _triangles(starts: Ints, who: Ints, geometry: Floats, scale: Floats) -> Floa
     n_sites = len(scale)
     closed = np.zeros(n_sites)
     # The current site's faces, chained by neighbour: latest[neighbour], then earlier[face], and so on.
-    latest, earlier = np.full(n_sites, -1), np.empty(starts[-1] - starts[0], np.int64)
+    latest = np.full(n_sites, -1)
+    earlier = np.empty(starts[-1] - starts[0], np.int64)
     for site in range(n_sites):
         first = starts[site]
         for face in range(first, starts[site + 1]):
-            earlier[face - starts[0]], latest[who[face, 0]] = latest[who[face, 0]], face
+            earlier[face - starts[0]] = latest[who[face, 0]]
+            latest[who[face, 0]] = face
         for out in range(first, starts[site + 1]):
             j = who[out, 0]
             for across in range(starts[j], starts[j + 1]):
@@ -102,7 +108,9 @@ def _ordering(numbers: Ints, starts: Ints, who: Ints, geometry: Floats, out: Flo
     area over its site's largest. Each shell follows from the one before, less the paths that turn back.
     """
     n_sites = len(numbers)
-    kind_of, kinds, amounts = np.full(119, -1), np.empty(n_sites, np.int64), np.zeros(119)
+    kind_of = np.full(119, -1)
+    kinds = np.empty(n_sites, np.int64)
+    amounts = np.zeros(119)
     scale = np.zeros(n_sites)
     n_kinds = 0
     for site in range(n_sites):
@@ -156,7 +164,9 @@ def structural_features(
         first, last = offsets[structure], offsets[structure + 1]
         if starts[first] == starts[last]:
             continue
-        row, own_numbers, own_starts = features[structure], numbers[first:last], starts[first : last + 1]
+        row = features[structure]
+        own_numbers = numbers[first:last]
+        own_starts = starts[first : last + 1]
         stats = _site_stats(_describe_sites(own_numbers, own_starts, who, geometry, properties))
         at = 5 * _BOND
         for column in range(at):

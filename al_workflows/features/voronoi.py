@@ -39,7 +39,8 @@ def tessellate(crystals: Crystals, *, faces_per_site: int = 24) -> Faces:
     capacity = faces_per_site * n_sites
     status = np.zeros(len(crystals.lattices), np.int64)
     starts = np.zeros(n_sites + 1, np.int64)
-    who, geometry = np.empty((capacity, 2), np.int64), np.empty((capacity, 2))
+    who = np.empty((capacity, 2), np.int64)
+    geometry = np.empty((capacity, 2))
     if polyhedra.tessellate_many(
         crystals.lattices, crystals.frac_coords, crystals.offsets, status, starts, who, geometry
     ):

@@ -74,7 +74,8 @@ def calculate(key: str) -> None:
     if not doc.is_due:
         return
     recipe = stored_recipe(doc)
-    start, run = doc.start.structure(), _Runner(archive, Path(key[:12]).absolute())
+    start = doc.start.structure()
+    run = _Runner(archive, Path(key[:12]).absolute())
     recipe.check_installed(start.symbol_set)  # a worker's fault is not the material's
     logger.info("Calculating %s (%s) with %s", doc.material_id, doc.formula, recipe.name)
 

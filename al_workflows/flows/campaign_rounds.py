@@ -52,7 +52,10 @@ class Campaign:
     def __init__(
         self, archive: Archive, doc: CampaignDoc, method: Method, candidates: FeatureSet, split: str | None
     ) -> None:
-        self.archive, self.doc, self.method, self.candidates = archive, doc, method, candidates
+        self.archive = archive
+        self.doc = doc
+        self.method = method
+        self.candidates = candidates
         self.split = None if split is None else archive.get(SplitDoc, split)
         self.rounds = get_rounds(archive, doc)
         self.is_exhausted = False
@@ -62,7 +65,8 @@ class Campaign:
     @cached_property
     def offer(self) -> Offer:
         """The labelled data and the candidates."""
-        sampling, models = self.method.sampling, [*self.method.strategy.models, self.method.model]
+        sampling = self.method.sampling
+        models = [*self.method.strategy.models, self.method.model]
         offer = read_offer(
             self.archive,
             self.split,
@@ -108,7 +112,8 @@ class Campaign:
         is_open &= offer.reasons == ""
         self.is_exhausted = not is_open.any()
 
-        limits, costs = self.method.limits, site_cost(offer.facts["n_sites"].to_numpy())
+        limits = self.method.limits
+        costs = site_cost(offer.facts["n_sites"].to_numpy())
         calculations_left, cost_left = limits.left(self.rounds)
         is_open &= costs <= cost_left
         if not is_open.any() or calculations_left < 1:
@@ -135,10 +140,8 @@ class Campaign:
             logger.info(
                 "Round %d: selecting %s of %s candidates", len(self.rounds) + 1, f"{n:,}", f"{len(rows):,}"
             )
-            rng, weights = (
-                np.random.default_rng([self.doc.seed, number]),
-                costs[rows] if limits.cost_budget else None,
-            )
+            rng = np.random.default_rng([self.doc.seed, number])
+            weights = costs[rows] if limits.cost_budget else None
             picks = rows[
                 strategy.choose(
                     self._training(earlier), offer.features[rows], n=n, rng=rng, costs=weights
@@ -216,14 +219,17 @@ class Campaign:
     def _order(self, by_role: dict[Role, Ints], dataset: str, earlier: list[Order]) -> Plan:
         """Order the picks that are no copies, for as long as the budget lasts."""
         picks = [(row, role) for role, own in by_role.items() for row in own.tolist()]
-        recipe, rows = self.method.recipe, np.array([row for row, _ in picks], np.int64)
+        recipe = self.method.recipe
+        rows = np.array([row for row, _ in picks], np.int64)
         materials = take_materials(self.archive, self.archive.get(DatasetDoc, dataset), rows)
         planner = Planner(self.archive, recipe, [self.doc.target])
         values = (
             read_targets(materials.table, self.doc.target).labels if self.is_lookup else [None] * len(rows)
         )
         calculations_left, cost_left = self.method.limits.left(self.rounds)
-        owners, orders, passed = {order.calculation: order.material_id for order in earlier}, [], {}
+        owners = {order.calculation: order.material_id for order in earlier}
+        orders = []
+        passed = {}
         for (row, role), name, structure, value in zip(
             picks, materials.ids, materials.structures(), values, strict=True
         ):
@@ -235,7 +241,8 @@ class Campaign:
                 passed[name] = order.failure or f"it is a copy of {owners[order.calculation]}"
             elif len(needed) <= calculations_left and cost <= cost_left:
                 planner.accept(needed)
-                calculations_left, cost_left = calculations_left - len(needed), cost_left - cost
+                calculations_left = calculations_left - len(needed)
+                cost_left = cost_left - cost
                 owners[order.calculation] = name
                 orders.append(order.model_copy(update={"row": row, "role": role}))
         due = list(planner.planned.values())
@@ -256,10 +263,8 @@ class Campaign:
         labelled = sorted(
             (order.row, order.label) for order in orders if order.role == role and order.label is not None
         )
-        rows, labels = (
-            np.array([row for row, _ in labelled], np.int64),
-            np.array([label for _, label in labelled], float),
-        )
+        rows = np.array([row for row, _ in labelled], np.int64)
+        labels = np.array([label for _, label in labelled], float)
         if self.doc.shifts:
             labels = self._calibration().apply(
                 element_fractions(self.offer.compositions[rows]), labels, self.doc.target
@@ -313,7 +318,8 @@ class Campaign:
         return rows[covering(fractions[rows], costs[rows], n=self.method.sampling.calibrate, rng=rng)]
 
     def _calibrate(self, orders: list[Order]) -> None:
-        (fractions, _, known), rows = self._known, [order.row for order in orders]
+        (fractions, _, known) = self._known
+        rows = [order.row for order in orders]
         shifts, scatter = calibrate(
             fractions[rows], np.array([order.label for order in orders]), known[rows], self.doc.target
         )

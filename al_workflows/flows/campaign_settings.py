@@ -55,7 +55,8 @@ class Limits(MSONable):
         errors = [batch.rmse for batch in rounds if batch.rmse is not None]
         if errors and self.target_error and errors[-1] <= self.target_error:
             return f"the test RMSE of {errors[-1]:.3g} meets the target of {self.target_error:g}"
-        earlier, latest = errors[: -(self.patience or len(errors))], errors[-(self.patience or 0) :]
+        earlier = errors[: -(self.patience or len(errors))]
+        latest = errors[-(self.patience or 0) :]
         if earlier and min(latest) > (1 - self.min_gain) * min(earlier):
             return f"{self.patience} rounds lowered the test RMSE by under {100 * self.min_gain:g} %"
         return None

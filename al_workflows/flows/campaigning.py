@@ -52,12 +52,10 @@ class CampaignMaker(Maker):
 
     def __post_init__(self) -> None:
         method = self.method
-        self.recipe, self.strategy, self.model, self.limits = (
-            method.recipe,
-            method.strategy,
-            method.model,
-            method.limits,
-        )
+        self.recipe = method.recipe
+        self.strategy = method.strategy
+        self.model = method.model
+        self.limits = method.limits
         if 0 < self.sampling.calibrate < MIN_MATERIALS:
             raise InputError(
                 f"calibrate needs at least {MIN_MATERIALS} materials, and several per element to be of use"
@@ -126,7 +124,8 @@ def describe_campaign(
     archive: Archive, maker: CampaignMaker, data: str | None, candidates: str, target: str, name: str
 ) -> CampaignDoc:
     """Return the stored campaign of this name or a new one, after refusing what could not work."""
-    recipe, offered = maker.method.recipe, archive.get(DatasetDoc, candidates)
+    recipe = maker.method.recipe
+    offered = archive.get(DatasetDoc, candidates)
     if not offered.has_structures:
         raise InputError(f"DFT needs structures, and {offered.name} has only features")
     if isinstance(recipe, Recipe):
@@ -175,7 +174,8 @@ def candidate_elements(archive: Archive, candidates: DatasetDoc, sampling: Sampl
 
 def _recipe_of(archive: Archive, data: DatasetDoc, maker: CampaignMaker, target: str) -> str:
     """Return the recipe of the starting labels. Refuse to mix another one's with them uncalibrated."""
-    columns, recipe = archive.blobs.get_table(data.columns), maker.method.recipe
+    columns = archive.blobs.get_table(data.columns)
+    recipe = maker.method.recipe
     names = [None]
     if "recipe" in columns.column_names:
         names = columns["recipe"].filter(read_targets(columns, target).reasons == "").unique().to_pylist()

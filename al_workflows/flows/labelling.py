@@ -37,7 +37,8 @@ class LabelMaker(Maker):
     """Only tells a retry from the submission before it."""
 
     def __post_init__(self) -> None:
-        self.recipe, self.targets = resolve_recipe(self.recipe), list(self.targets)
+        self.recipe = resolve_recipe(self.recipe)
+        self.targets = list(self.targets)
 
     def make(self, data: MaterialsInput) -> Flow:
         """Label a file, a named release or a stored data set."""
@@ -71,7 +72,8 @@ def plan_labels(
     reasons = tessellation_defects(materials)
     usable = materials.take(np.flatnonzero(reasons == ""))
     check_recipe(recipe, usable.elements(), targets)
-    planner, orders = Planner(archive, recipe, targets, retrying=retrying), []
+    planner = Planner(archive, recipe, targets, retrying=retrying)
+    orders = []
     for material_id, structure in zip(usable.ids, usable.structures(), strict=True):
         order, needed = planner.quote(material_id, structure)
         if order.failure:
@@ -79,7 +81,8 @@ def plan_labels(
         else:
             planner.accept(needed)
             orders.append(order)
-    blob, due = put_orders(archive, orders), list(planner.planned.values())
+    blob = put_orders(archive, orders)
+    due = list(planner.planned.values())
     batch = BatchDoc(
         key=make_key("labels 1", dataset.key, blob),
         orders=blob,

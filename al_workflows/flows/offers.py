@@ -48,7 +48,8 @@ def read_offer(
 ) -> Offer:
     """Read both sides, and leave out the candidates that are known already or implausible."""
     dataset = archive.get(DatasetDoc, candidates.dataset)
-    columns, facts = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(dataset.facts)
+    columns = archive.blobs.get_table(dataset.columns)
+    facts = archive.blobs.get_table(dataset.facts)
     _, descriptors, reasons = FeatureCache(archive, candidates.method).read(
         facts["structure_hash"], dtype=np.float32
     )
@@ -75,7 +76,8 @@ def _beside_known(archive: Archive, split: SplitDoc, offer: Offer, models: Seque
     dataset = archive.get(DatasetDoc, split.dataset)
     columns, facts, pool = map(archive.blobs.get_table, (dataset.columns, dataset.facts, split.pool))
     in_pool = pc.is_in(columns["material_id"], pool["material_id"]).to_numpy()
-    labelled, compositions = read_pool(archive, pool, models), facts["composition"].to_numpy()
+    labelled = read_pool(archive, pool, models)
+    compositions = facts["composition"].to_numpy()
 
     # An id alone is not enough, since two files may number unrelated materials alike.
     identities = columns["material_id"].to_numpy() + " " + compositions

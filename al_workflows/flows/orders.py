@@ -37,7 +37,10 @@ class Planner:
         *,
         retrying: bool = False,
     ) -> None:
-        self.archive, self.recipe, self.targets, self.retrying = archive, recipe, targets, retrying
+        self.archive = archive
+        self.recipe = recipe
+        self.targets = targets
+        self.retrying = retrying
         self._needs_references = (
             "e_form" in targets and isinstance(recipe, Recipe) and recipe.tabulated_references() is None
         )
@@ -100,10 +103,8 @@ class Planner:
 
     def _find(self, name: str, structure: Structure, recipe: Recipe | GivenLabels) -> CalculationDoc:
         """Return the calculation of this structure or of an equivalent one, or else a new one."""
-        formula, spins = (
-            structure.composition.reduced_composition.alphabetical_formula,
-            structure.site_properties.get("magmom"),
-        )
+        formula = structure.composition.reduced_composition.alphabetical_formula
+        spins = structure.site_properties.get("magmom")
         # An imported calculation holds only the label that was asked for.
         rest = recipe.fingerprint(structure.symbol_set) if isinstance(recipe, Recipe) else self.targets
         family = make_key("calculation 1", settings_text(recipe), rest, formula, spins)

@@ -42,6 +42,7 @@ def with_extras(
     }
     used = True if ignoring is None else ~ignoring
     if "graphs" in found and len(failed := np.flatnonzero(used & (found["graphs"].reasons != ""))):
-        name, reason = rows["material_id"][failed[0]], found["graphs"].reasons[failed[0]]
+        name = rows["material_id"][failed[0]]
+        reason = found["graphs"].reasons[failed[0]]
         raise InputError(f"alignn cannot read {name}, as {reason}: remove it from the data")
     return Inputs(descriptors, {kind: features.values for kind, features in found.items()})

@@ -46,7 +46,8 @@ class PruneMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
-        self.strategy, self.judge = resolve_strategy(self.strategy), resolve_model(self.judge)
+        self.strategy = resolve_strategy(self.strategy)
+        self.judge = resolve_model(self.judge)
         if self.keep is not None and not 0 < self.keep <= 1:
             raise InputError(f"keep is a share of the data, above 0 and at most 1, not {self.keep}")
 
@@ -54,7 +55,8 @@ class PruneMaker(Maker):
         """Prune a file, a named release or a stored data set, for one target or several joined by commas."""
         readers, dataset = stored(data, target=target)
         division = Split("random", 0 if self.keep else Split.test_fraction, self.max_e_form)
-        strategy, judges = resolve_strategy(self.strategy), [] if self.keep else [resolve_model(self.judge)]
+        strategy = resolve_strategy(self.strategy)
+        judges = [] if self.keep else [resolve_model(self.judge)]
         features = self.featurizer.job_for(dataset, target, models=[*strategy.models, *judges])
         split = split_job(features.output, target, division, seed=self.seed)
         ranking = rank_job(split.output.pool, strategy, seed=self.seed, fraction=self.keep or 1.0)

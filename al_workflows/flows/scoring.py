@@ -30,9 +30,11 @@ def score_head(
     archive = current_archive()
     data = archive.get(SplitDoc, split)
     if ranking is None:
-        chosen, name = archive.blobs.get_table(data.pool)["is_old"].to_numpy(), "the old release"
+        chosen = archive.blobs.get_table(data.pool)["is_old"].to_numpy()
+        name = "the old release"
     else:
-        order, chosen = archive.get(RankingDoc, ranking), np.zeros(data.n_pool, bool)
+        order = archive.get(RankingDoc, ranking)
+        chosen = np.zeros(data.n_pool, bool)
         positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
         chosen[positions[: head_size(fraction, data.n_pool)]] = True
         name = f"the first {100 * fraction:g} % by {order.strategy['name']}"

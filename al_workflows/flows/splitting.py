@@ -60,8 +60,10 @@ def split_dataset(
 
     logger.info("Joining features to labels")
     dataset = archive.get(DatasetDoc, features.dataset)
-    columns, facts = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(dataset.facts)
-    ids, compositions = columns["material_id"].to_numpy(), facts["composition"].to_numpy()
+    columns = archive.blobs.get_table(dataset.columns)
+    facts = archive.blobs.get_table(dataset.facts)
+    ids = columns["material_id"].to_numpy()
+    compositions = facts["composition"].to_numpy()
     names, labels, reasons = read_targets(columns, target)
     labelled = np.flatnonzero(reasons == "")
     _require(len(labelled), minimum, f"materials of {dataset.name} have a usable {target} label")

@@ -93,7 +93,9 @@ class Forest(RegressorMixin, BaseEstimator):
 
     def restore(self, arrays: dict[str, Any], n_features: int) -> Self:
         """Take on the state that `to_arrays` returned."""
-        self.roots_, self.nodes_, self.values_ = arrays["roots"], arrays["nodes"], arrays["values"]
+        self.roots_ = arrays["roots"]
+        self.nodes_ = arrays["nodes"]
+        self.values_ = arrays["values"]
         self.n_features_in_ = n_features
         if not self._is_well_formed():
             raise ValueError("a tree points outside itself")

@@ -46,7 +46,8 @@ def calibrate(features: Rows, labels: Floats, predictions: Floats, *, seed: int)
     if len(rows) < MIN_ROWS:
         return None
     inputs = np.column_stack([np.asarray(features)[rows], predictions[rows]])
-    errors, folds = np.abs(labels - predictions)[rows], np.random.default_rng(seed).permutation(len(rows)) % 4
+    errors = np.abs(labels - predictions)[rows]
+    folds = np.random.default_rng(seed).permutation(len(rows)) % 4
     expected = held_out(DIFFICULTY, inputs, errors, folds=folds, seeds=[seed] * 4)
     ratios = np.sort(errors / np.maximum(expected, 1e-3 * errors.mean() + 1e-30))
     multiple = ratios[math.ceil(COVERAGE * (len(ratios) + 1)) - 1]

@@ -39,7 +39,9 @@ class KernelRidge(RegressorMixin, BaseEstimator):
                 metric = learn_metric(
                     plain_metric(matrix[rows], n_to_scale=n_descriptors), matrix[rows], y[rows]
                 )
-            self.metric_, self.points_, self.level_ = metric, metric.embed(matrix), y.mean()
+            self.metric_ = metric
+            self.points_ = metric.embed(matrix)
+            self.level_ = y.mean()
             exact = len(X) <= self.max_rows
             blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)
 
@@ -86,11 +88,9 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         self.metric_ = Metric(*(arrays[name] for name in Metric._fields))
         self.cuts_ = Cuts(*(arrays[name] for name in Cuts._fields))
         self.points_, self.level_ = arrays["points"], float(arrays["level"])
-        self.members_, self.weights_, self.n_features_in_ = (
-            arrays["members"],
-            arrays["weights"],
-            len(self.metric_.mean),
-        )
+        self.members_ = arrays["members"]
+        self.weights_ = arrays["weights"]
+        self.n_features_in_ = len(self.metric_.mean)
         return self
 
 

@@ -68,7 +68,8 @@ def sample_rows(length: int, rng: np.random.Generator) -> Ints:
 
 def plain_metric(features: Floats, *, n_to_scale: int | None = None) -> Metric:
     """Return the metric that weighs all features alike, with all or the first ``n_to_scale`` standardized."""
-    mean, deviation = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
+    mean = features.mean(axis=0, dtype=np.float64)
+    deviation = features.std(axis=0, dtype=np.float64)
     deviation[deviation <= 1e-7 * np.abs(mean) + 1e-30] = 1
     deviation[n_to_scale or len(deviation) :] = 1
     identity = np.eye(features.shape[1], dtype=np.float32)

@@ -111,11 +111,14 @@ def _new_against_old(run: RunDoc) -> Iterator[dict[str, Any]]:
 
 
 def _what_was_kept(archive: Archive, run: RunDoc) -> Tables:
-    dataset, curve = archive.get(DatasetDoc, run.dataset), featured_curve(run)
-    columns, facts = archive.blobs.get_table(dataset.columns), archive.blobs.get_table(dataset.facts)
+    dataset = archive.get(DatasetDoc, run.dataset)
+    curve = featured_curve(run)
+    columns = archive.blobs.get_table(dataset.columns)
+    facts = archive.blobs.get_table(dataset.facts)
     ids, labels = columns["material_id"], read_labels(columns, run.target)
     ranks = archive.blobs.get_table(archive.get(RankingDoc, curve.ranking).ranks)
-    pool, n_kept = pc.index_in(ranks["material_id"], ids).to_numpy(), headline_point(curve).n_train
+    pool = pc.index_in(ranks["material_id"], ids).to_numpy()
+    n_kept = headline_point(curve).n_train
 
     edges = np.histogram_bin_edges(labels[pool], _BINS, tuple(np.quantile(labels[pool], [0.001, 0.999])))
     histogram = pd.DataFrame({"from": edges[:-1], "to": edges[1:]})

@@ -44,7 +44,8 @@ def left_out(archive: Archive, campaign: CampaignDoc) -> pd.DataFrame:
 
 def conclusion(campaign: CampaignDoc, rounds: pd.DataFrame) -> str:
     """Say what a campaign has bought, and where it stands."""
-    unit, errors = f" {UNITS.get(campaign.target, '')}".rstrip(), rounds["test_rmse"].dropna()
+    unit = f" {UNITS.get(campaign.target, '')}".rstrip()
+    errors = rounds["test_rmse"].dropna()
     bought = rounds.loc[rounds["kind"] == "selection", "labels"].sum()
     sentences = [
         f"{campaign.name} has bought {bought:,} {campaign.target} labels from {campaign.recipe} with "

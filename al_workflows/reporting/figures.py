@@ -66,7 +66,9 @@ def _learning_curves(run: RunDoc, points: pd.DataFrame) -> Plot:
     )
     for number, (strategy, own) in enumerate(points.groupby("strategy", sort=False)):
         colour = _GREY if strategy == RandomSampling.name else _COLOURS[(number - 1) % len(_COLOURS)]
-        size, rmse, reach = 100 * own["fraction"], own["rmse"], 1.96 * own["rmse_error"]
+        size = 100 * own["fraction"]
+        rmse = own["rmse"]
+        reach = 1.96 * own["rmse_error"]
         axes.plot(
             size,
             rmse,
@@ -109,8 +111,10 @@ def _label_distribution(run: RunDoc, histogram: pd.DataFrame) -> Plot:
 
 def _periodic_table(run: RunDoc, elements: pd.DataFrame) -> Plot:
     curve, figure = featured_curve(run), Figure(figsize=(9, 4.9))
-    average, shares = 100 * headline_point(curve).fraction, 100 * elements.set_index("element")["share_kept"]
-    axes, grid = figure.add_axes((0.01, 0.01, 0.98, 0.91)), np.full((2, 10, 18), np.nan)
+    average = 100 * headline_point(curve).fraction
+    shares = 100 * elements.set_index("element")["share_kept"]
+    axes = figure.add_axes((0.01, 0.01, 0.98, 0.91))
+    grid = np.full((2, 10, 18), np.nan)
     top = min(100, 3 * average)
     for number, symbol in enumerate(SYMBOLS[1:104], 1):
         row, column = _place(number)
@@ -138,7 +142,8 @@ def _periodic_table(run: RunDoc, elements: pd.DataFrame) -> Plot:
 def _place(number: int) -> tuple[int, int]:
     """Return an element's row and column, with the f-block in two rows below."""
     period = int(np.searchsorted(_LAST_OF_PERIOD, number))
-    from_left, from_right = number - 1 - (0, *_LAST_OF_PERIOD)[period], _LAST_OF_PERIOD[period] - number
+    from_left = number - 1 - (0, *_LAST_OF_PERIOD)[period]
+    from_right = _LAST_OF_PERIOD[period] - number
     if from_left < 2 and number != 2:
         return period, from_left
     return (period + 3, from_left) if period > 4 and from_left < 17 else (period, 17 - from_right)

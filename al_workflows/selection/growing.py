@@ -72,7 +72,8 @@ class Selector(Growing):
         features, labels, costs = prepared
         asked, candidates = placed_and_open(len(labels), history)
         n = min(len(candidates), self.batch_size(len(labels), len(asked)))
-        labelled, costs = Pool(features[asked], labels[asked]), None if costs is None else costs[candidates]
+        labelled = Pool(features[asked], labels[asked])
+        costs = None if costs is None else costs[candidates]
         batch = self.choose(labelled, features[candidates], n=n, rng=rng, costs=costs)
         return batch._replace(positions=candidates[batch.positions])
 

@@ -21,7 +21,8 @@ def _affinities(candidate_leaves: Ints, leaves_by_tree: Ints) -> Ints:
         for tree in range(n_trees):
             leaves = leaves_by_tree[tree, first : first + 2048]
             for candidate in range(len(candidate_leaves)):
-                leaf, counts = candidate_leaves[candidate, tree], shared[candidate, first : first + 2048]
+                leaf = candidate_leaves[candidate, tree]
+                counts = shared[candidate, first : first + 2048]
                 for row in range(len(leaves)):
                     counts[row] += leaves[row] == leaf
     return shared

@@ -19,7 +19,8 @@ def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np
         return np.zeros(len(labels), bool)
 
     def unseen(inputs: Floats, outputs: Floats, trusted: Mask | bool = True) -> Floats:
-        folds, seeds = rng.permutation(len(labels)) % _FOLDS, [draw_seed(rng) for _ in range(_FOLDS)]
+        folds = rng.permutation(len(labels)) % _FOLDS
+        seeds = [draw_seed(rng) for _ in range(_FOLDS)]
         return held_out(guide, inputs, outputs, folds=folds, seeds=seeds, trusted=trusted)
 
     # A first pass keeps the worst labels from spoiling the predictions for their neighbours.

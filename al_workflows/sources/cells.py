@@ -73,7 +73,8 @@ def atomic_number(name: str) -> int:
 
 
 def _cell(lattice: Any, numbers: Any, coords: Any, *, cartesian: bool = False) -> Cell:
-    lattice, coords = np.asarray(lattice, float), np.asarray(coords, float)
+    lattice = np.asarray(lattice, float)
+    coords = np.asarray(coords, float)
     if cartesian and coords.size:
         matrix = gemmi.Mat33(lattice.reshape(3, 3).tolist())  # several times quicker to invert than NumPy's
         if not matrix.determinant():
@@ -112,7 +113,8 @@ def _from_cif(text: str) -> Cell:
     coords = np.array([site.fract.tolist() for site in sites])
     if len(operations) > 1 and len(sites) <= MAX_SITES:
         orbits = [_orbit(place, np.array([op.float_seitz() for op in operations])) for place in coords]
-        numbers, coords = np.repeat(numbers, [len(orbit) for orbit in orbits]), np.concatenate(orbits)
+        numbers = np.repeat(numbers, [len(orbit) for orbit in orbits])
+        coords = np.concatenate(orbits)
     return _cell(np.array(crystal.cell.orth.mat.tolist()).T, numbers, coords)
 
 

@@ -63,10 +63,8 @@ def write_table(frame: pd.DataFrame, output: str | Path, targets: Sequence[str] 
             frame.to_json(scratch, orient="records", lines=name.endswith("l"), double_precision=15)
         else:
             cells = _as_spreadsheet_text(frame.drop(columns=_BULK_COLUMNS, errors="ignore"))
-            separator, compression = (
-                "\t" if name.endswith(".tsv") else ",",
-                "gzip" if name.endswith(".gz") else None,
-            )
+            separator = "\t" if name.endswith(".tsv") else ","
+            compression = "gzip" if name.endswith(".gz") else None
             cells.to_csv(scratch, index=False, sep=separator, compression=compression)
 
 

@@ -31,7 +31,8 @@ def _values(file: IO[str]) -> Iterator[Any]:
 
     The streaming parsers on PyPI refuse the NaN that JARVIS and pandas write.
     """
-    decode, text = json.JSONDecoder().raw_decode, file.read(_CHUNK).lstrip()
+    decode = json.JSONDecoder().raw_decode
+    text = file.read(_CHUNK).lstrip()
     position = in_list = int(text.startswith("["))
     while True:
         position = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
@@ -55,7 +56,8 @@ def _as_records(value: Any) -> Iterator[Any]:
         case {"columns": list(names), "data": list(rows)}:
             index = value.get("index", [])
             if index and index != list(range(len(rows))):
-                names, rows = ["index", *names], [[key, *row] for key, row in zip(index, rows, strict=False)]
+                names = ["index", *names]
+                rows = [[key, *row] for key, row in zip(index, rows, strict=False)]
             yield from (dict(zip(names, row, strict=False)) for row in rows)
         case {"data": list(records)} | {"entries": list(records)}:
             yield from records

@@ -96,13 +96,17 @@ def read_table(data: Any, *, allow_pickle: bool = False) -> tuple[pa.Table, str,
         table, name = read_frame(data), "data frame"
     elif hasattr(data, "query_one"):
         data.connect()
-        table, name = tabulate({"index": doc.get(data.key), **doc} for doc in data.query()), "store"
+        table = tabulate({"index": doc.get(data.key), **doc} for doc in data.query())
+        name = "store"
     elif not isinstance(data, str | Path):
         table, name = _from_structures(data), "structures"
     elif not is_named(data):
-        table, name = read_file(Path(data).expanduser(), allow_pickle=allow_pickle), Path(data).resolve().name
+        table = read_file(Path(data).expanduser(), allow_pickle=allow_pickle)
+        name = Path(data).resolve().name
     elif data in DEMO_FILES:
-        table, name, note = read_file(DEMO_FILES[str(data)]), str(data), DEMO_NOTE * (data == "demo")
+        table = read_file(DEMO_FILES[str(data)])
+        name = str(data)
+        note = DEMO_NOTE * (data == "demo")
     else:
         from al_workflows.sources.databases.cache import read_release
 

@@ -64,7 +64,8 @@ def match_old_ids(
     old_ids: Sequence[str], ids: ArrayLike, former: Sequence[str | None] | None = None
 ) -> tuple[Mask, list[str]]:
     """Return which of ``ids`` are old, and the old ids that are gone."""
-    positions, new = trace(old_ids, ids, former), np.asarray(ids, dtype=object)
+    positions = trace(old_ids, ids, former)
+    new = np.asarray(ids, dtype=object)
     if not (positions >= 0).any():
         raise InputError(
             f"none of the old ids ({first_few(old_ids, 3) or 'there are none'}) is in the new release, "

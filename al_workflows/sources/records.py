@@ -122,7 +122,8 @@ def _split(records: Iterable[Record]) -> Iterator[tuple[Names, tuple[Any, ...], 
         if "attributes" in record and isinstance(record["attributes"], Mapping):
             record = {**record, **record["attributes"]}
         if (own := tuple(record)) != names:  # records that share the one tuple are quick to join
-            names, holder = own, dict(zip(standard(own), own, strict=True)).get("structure")
+            names = own
+            holder = dict(zip(standard(own), own, strict=True)).get("structure")
         cell, error = read_cell(record[holder] if holder else record if _SPREAD_OUT & record.keys() else None)
         changes = _nested_values(record)
         if holder and type(record[holder]) in _SCALARS:

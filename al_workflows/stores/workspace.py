@@ -25,7 +25,8 @@ def workspace_folder(workspace: str | Path | None = None) -> Path:
 
 def embedded_store(folder: str | Path) -> JobStore:
     """Return the serverless store of a folder: a SQLite file, and blobs beside it."""
-    documents, blobs = SQLiteStore(Path(folder, "store.sqlite")), FolderStore(Path(folder, "blobs"))
+    documents = SQLiteStore(Path(folder, "store.sqlite"))
+    blobs = FolderStore(Path(folder, "blobs"))
     return JobStore(documents, additional_stores={"data": blobs})
 
 

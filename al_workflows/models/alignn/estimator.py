@@ -92,7 +92,9 @@ class Alignn(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Rows, y: Floats) -> Self:
         """Train, going on from the last stored epoch if a job has provided `CHECKPOINTS`."""
-        packed, level, spread = _packed_graphs(X), float(y.mean()), float(y.std()) or 1.0
+        packed = _packed_graphs(X)
+        level = float(y.mean())
+        spread = float(y.std()) or 1.0
         labels, checkpoints = (y - level) / spread, CHECKPOINTS.get()
         settings = {name: value for name, value in self.get_params().items() if name != "device"}
         digest = sha256(repr(settings).encode() + labels.tobytes())
@@ -104,7 +106,8 @@ class Alignn(RegressorMixin, BaseEstimator):
         schedule = Schedule(
             self.epochs, self.batch_size, self.learning_rate, self.weight_decay, self.random_state or 0
         )
-        graphs, start = list(map(Graph.unpack, packed)), checkpoints.load(key) if checkpoints else None
+        graphs = list(map(Graph.unpack, packed))
+        start = checkpoints.load(key) if checkpoints else None
         for epoch, error, snapshot in train(engine, graphs, labels, schedule, start):
             if checkpoints and epoch < self.epochs:
                 checkpoints.save(key, snapshot())

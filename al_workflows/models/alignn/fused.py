@@ -112,11 +112,9 @@ def _backward(
     d_by_node, d_by_edge, d_table, d_scale, d_shift = d_gate
     sources, targets, weights = links
     width = by_node.shape[2]
-    logits, d_logits, d_normal = (
-        np.empty(width, np.float32),
-        np.empty(width, np.float32),
-        np.empty(width, np.float32),
-    )
+    logits = np.empty(width, np.float32)
+    d_logits = np.empty(width, np.float32)
+    d_normal = np.empty(width, np.float32)
     for edge in range(len(sources)):
         source, target, weight = sources[edge], targets[edge], weights[edge]
         _add_up(logits, by_node, by_edge, table, source, target, edge, places)
@@ -169,7 +167,8 @@ class _GatedSum(torch.autograd.Function):
     def forward(context: Any, links: Links, places: Tensor, *parts: Tensor) -> tuple[Tensor, Tensor]:
         by_node, _, _, scale, _ = parts
         own = by_node[:, _OWN]
-        sums, totals = torch.zeros(own.shape), torch.full(own.shape, GATE_FLOOR)
+        sums = torch.zeros(own.shape)
+        totals = torch.full(own.shape, GATE_FLOOR)
         updates = own.new_empty(len(links.sources) if len(scale) else 0, own.shape[1])
         _forward(_arrays(parts), _arrays(links), *_arrays([places, sums, totals, updates]))
         means = sums.div_(totals)

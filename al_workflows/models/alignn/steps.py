@@ -59,7 +59,8 @@ def join(graphs: Sequence[Graph], device: torch.device) -> Step:
     atoms, bonds, angles = map(np.concatenate, zip(*graphs, strict=True))
     sizes = np.array([[len(part) for part in graph] for graph in graphs]).T
     first_atom, first_bond, _ = np.cumsum(sizes, axis=1) - sizes
-    owners, atom_shift = np.repeat(np.arange(len(graphs)), sizes[0]), np.repeat(first_atom, sizes[1])
+    owners = np.repeat(np.arange(len(graphs)), sizes[0])
+    atom_shift = np.repeat(first_atom, sizes[1])
 
     def whole(values: NDArray[Any]) -> Tensor:
         return torch.from_numpy(values.astype(np.int64)).to(device)

@@ -139,7 +139,8 @@ def train(
     checkpoint: bytes | None = None,
 ) -> Iterator[tuple[int, float, Callable[[], bytes]]]:
     """Train in place. Yield each epoch's number, its error, and a function that makes a checkpoint."""
-    network, optimizer = engine.network, schedule.optimizer(engine.network)
+    network = engine.network
+    optimizer = schedule.optimizer(engine.network)
     done = 0 if checkpoint is None else _restore(network, optimizer, checkpoint)
     scheduler = schedule.cycle(optimizer, len(graphs), done)
     for epoch in range(done + 1, schedule.epochs + 1):

@@ -135,7 +135,8 @@ def _join(folder: Path) -> pa.Table:
         "are LDA": pc.ends_with(pc.field("label"), "lda"),
         "OQMD marks as duplicates": pc.field("duplicate_of_id") != pc.field("entry_id"),
     }.items():
-        before, rows = len(rows), rows.filter(~pc.coalesce(is_unwanted, False))
+        before = len(rows)
+        rows = rows.filter(~pc.coalesce(is_unwanted, False))
         if before > len(rows):
             logger.warning("Left out %s calculations that %s", f"{before - len(rows):,}", reason)
     rows = rows.join(read("structures", "id", rows["output_id"]), "output_id", "id")
@@ -145,8 +146,10 @@ def _join(folder: Path) -> pa.Table:
     atoms = read("atoms", "structure_id", rows["output_id"]).sort_by(
         [("structure_id", "ascending"), ("id", "ascending")]
     )
-    owners, wanted = atoms["structure_id"].to_numpy(), rows["output_id"].fill_null(-1).to_numpy()
-    starts, counts = np.searchsorted(owners, wanted), np.searchsorted(owners, wanted, side="right")
+    owners = atoms["structure_id"].to_numpy()
+    wanted = rows["output_id"].fill_null(-1).to_numpy()
+    starts = np.searchsorted(owners, wanted)
+    counts = np.searchsorted(owners, wanted, side="right")
     counts -= starts
     offsets = np.concatenate([[0], np.cumsum(counts)])
     atoms = atoms.take(np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1]))
