@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import islice
@@ -11,6 +11,14 @@ from traceback import walk_tb
 
 class InputError(ValueError):
     """A file, option or value from the user cannot be used."""
+
+
+class RowError(InputError):
+    """A row of the user's table cannot be used. Its id, empty if it has none, leads to its line."""
+
+    def __init__(self, message: str, material_id: str = "") -> None:
+        super().__init__(message)
+        self.material_id = material_id
 
 
 class StoreError(RuntimeError):
@@ -27,6 +35,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"unknown {kind} {name!r}.{hint} Available: {first_few(choices, 20) or 'none'}")
+
+
+def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse the first name that is not among ``known``."""
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
 
 
 def require_extra(extra: str, *modules: str) -> None:

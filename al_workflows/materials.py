@@ -191,18 +191,18 @@ class Materials:
                 else [None] * len(self)
             )
             return list(map(cache(_reduced), given))
-        symbols, alphabet = SYMBOLS, np.argsort(SYMBOLS)
+        alphabet = np.argsort(SYMBOLS)
         numbers, _ = self._flat("numbers")
         letters = np.argsort(alphabet)[np.where((numbers < 1) | (numbers > LAST_ELEMENT), 0, numbers)]
         owners = np.repeat(np.arange(len(self)), self.site_counts())
-        pairs, counts = np.unique(owners * len(symbols) + letters, return_counts=True)
-        owners, letters = np.divmod(pairs, len(symbols))
+        pairs, counts = np.unique(owners * len(SYMBOLS) + letters, return_counts=True)
+        owners, letters = np.divmod(pairs, len(SYMBOLS))
         units = np.zeros(len(self), np.int64)
         np.gcd.at(units, owners, counts)
         formulas = [""] * len(self)
         terms = owners.tolist(), alphabet[letters].tolist(), (counts // units[owners]).tolist()
         for row, number, count in zip(*terms, strict=True):
-            formulas[row] += symbols[number] if count == 1 else f"{symbols[number]}{count}"
+            formulas[row] += SYMBOLS[number] if count == 1 else f"{SYMBOLS[number]}{count}"
         return formulas
 
     def _read_errors(self) -> dict[int, str]:
@@ -246,11 +246,12 @@ def holds_any(fractions: Floats, elements: Mask) -> Mask:
     return np.asarray(fractions[:, elements].any(axis=1))
 
 
-def element_symbols(names: Iterable[str]) -> list[str]:
-    """Return the symbols that some names spell in any letter case."""
-    symbols = sorted({name.strip().capitalize() for name in names})
-    for symbol in {*symbols} - {*SYMBOLS[1:]}:
-        raise InputError(f"{symbol!r} is not the symbol of an element")
+def element_symbols(names: str | Iterable[str]) -> list[str]:
+    """Return the symbols that some names, or one text with commas, spell in any letter case."""
+    words = names.split(",") if isinstance(names, str) else names
+    symbols = sorted({word.strip().capitalize() for word in words} - {""})
+    if others := [symbol for symbol in symbols if symbol not in SYMBOLS[1:]]:
+        raise InputError(f"{others[0]!r} is not the symbol of an element")
     return symbols
 
 

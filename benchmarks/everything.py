@@ -8,26 +8,32 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
 import pyarrow.parquet as pq
 from harness import Usage, perturbed_copies, run_alw, run_python
 
 import al_workflows
 
 POOL, TARGET = "pool.parquet", {"target": "e_form"}
-# Each command's positional arguments and options. Those after replay use what it and train have left.
-COMMANDS = {
+# Each command's positional arguments and options. These start from an empty workspace.
+FROM_EMPTY = {
+    "datasets": ([], {}),
     "convert": ([POOL], {"output": "out.extxyz"}),
     "diff": (["known.parquet", POOL], {"output": "out.csv"}),
-    "candidates": ([POOL], {"elements": ["Mg", "Al"], "keep": ["O"], "max_sites": 4, "output": "out.json"}),
+    "candidates": ([POOL], {"elements": "Mg,Al", "keep": "O", "max_sites": 4, "output": "out.json"}),
     "label": (["known.parquet"], {"recipe": "vasp-jarvis", "dry_run": True}),
     "featurize": ([POOL], {"output": "out.parquet"}),
     "prune": ([POOL], TARGET | {"keep": 0.2, "output": "out.csv"}),
     "select": (["known.parquet"], TARGET | {"candidates": POOL, "n": 20, "output": "out.csv"}),
-    "campaign": (["campaign.yaml"], {}),
     "train": ([POOL], TARGET | {"output": "model.npz"}),
     "predict": (["model.npz", POOL], {"output": "out.csv"}),
+    "campaign": (["campaign.yaml"], {}),
     "replay": ([POOL], TARGET | {"name": "run"}),
+}
+# These run in the workspace that the campaign or the replay has left.
+AFTER_CAMPAIGN = {"labels": (["campaign"], {"output": "out.csv"})}
+AFTER_REPLAY = {
+    "replay again": FROM_EMPTY["replay"],
+    "doctor": ([], {}),
     "runs": ([], {}),
     "status": (["run"], {}),
     "report": (["run"], {}),
@@ -37,33 +43,41 @@ COMMANDS = {
     "copy": (["run"], {"to": "elsewhere"}),
     "delete": (["run"], {}),
 }
+COMMANDS = FROM_EMPTY | AFTER_CAMPAIGN | AFTER_REPLAY
 FLOWS = {
     "featurize": f"FeaturizeMaker().make({POOL!r})",
     "prune": f"PruneMaker(keep=0.2).make({POOL!r}, 'e_form')",
-    "select": f"SelectMaker(batch=Batch(20)).make('known.parquet', {POOL!r}, 'e_form')",
+    "select": f"SelectMaker(batch=flows.Batch(20)).make('known.parquet', {POOL!r}, 'e_form')",
     "train": f"TrainMaker().make({POOL!r}, 'e_form')",
+    "campaign": "CampaignMaker(recipe='lookup', limits=flows.Limits(30), sampling=flows.Sampling(10))"
+    f".make('known.parquet', {POOL!r}, 'e_form', 'campaign')",
     "replay": f"ReplayMaker().make({POOL!r}, 'e_form', run_name='run')",
 }
 RUN_FLOW = """
 from jobflow import run_locally
-from al_workflows.flows import *
+from al_workflows import flows
 from al_workflows.stores.workspace import embedded_store
-run_locally({}, log=False, store=embedded_store({!r}), ensure_success=True)
+run_locally(flows.{}, log=False, store=embedded_store({!r}), ensure_success=True)
 """
 
 
-def run(name: str, route: str) -> Usage:
-    arguments, options = COMMANDS[name]
+def run(task: str, route: str) -> Usage:
+    arguments, options = COMMANDS[task]
+    name = task.removesuffix(" again")
+    workspace = (
+        f"{route}-{'campaign' if task in AFTER_CAMPAIGN else 'replay' if task in AFTER_REPLAY else task}"
+    )
+    shutil.rmtree("elsewhere", ignore_errors=True)
     if "workspace" in inspect.signature(getattr(al_workflows, name)).parameters:
-        options = options | {"workspace": route}
+        options = options | {"workspace": workspace}
     if route == "flow":
-        return run_python("-c", RUN_FLOW.format(FLOWS[name], route))
+        return run_python("-c", RUN_FLOW.format(FLOWS[name], workspace))
     if route == "function":
         return run_python("-c", f"import al_workflows; al_workflows.{name}(*{arguments}, **{options})")
     words = []
     for key, value in options.items():
         words.append("-n" if key == "n" else f"--{key.replace('_', '-')}")
-        words += [] if value is True else [",".join(value) if isinstance(value, list) else value]
+        words += [] if value is True else [value]
     return run_alw(name, *arguments, *words)
 
 
@@ -73,15 +87,12 @@ def time_all(size: int, options: argparse.Namespace) -> None:
     pq.write_table(table.slice(0, size // 5), "known.parquet")
     campaign = {"data": "known.parquet", "candidates": POOL, "recipe": "lookup", "budget": 30, "batch": 10}
     Path("campaign.yaml").write_text(json.dumps(campaign | TARGET))
-    rows, has_run = {}, False
-    for name in (name for name in COMMANDS if name in options.commands):
-        for route in (route for route in options.routes if route != "flow" or name in FLOWS):
-            for folder in ("elsewhere", *[route] * (not has_run)):
-                shutil.rmtree(folder, ignore_errors=True)
-            used = run(name, route)
-            rows.setdefault(name, {})[route] = f"{used.wall_seconds:.1f} s, {used.peak_gb:.1f} GB"
-        has_run |= name == "replay"
-    print(f"{size:,} materials", pd.DataFrame(rows).T.fillna("").to_string(), sep="\n", flush=True)
+    for task in (task for task in COMMANDS if task in options.commands):
+        for route in (route for route in options.routes if route != "flow" or task in FLOWS):
+            used = run(task, route)
+            print(
+                f"{size:>9,} {task:14}{route:10}{used.wall_seconds:7.1f} s {used.peak_gb:5.2f} GB", flush=True
+            )
 
 
 def main() -> None:

@@ -4,8 +4,7 @@ from jobflow import run_locally
 
 import al_workflows
 from al_workflows.dft.makers import EmtRelaxMaker
-from al_workflows.flows.campaign_settings import Limits, Sampling
-from al_workflows.flows.campaigning import CampaignMaker
+from al_workflows.flows import CampaignMaker, Limits, Sampling
 from al_workflows.stores.workspace import embedded_store
 
 maker = CampaignMaker(

@@ -33,6 +33,15 @@ SELECTORS = [
 STUDY = {"strategies": [PRUNE, QBC], "models": [BOOSTER], "fractions": [0.2, 0.5]}
 
 
+def many(alloys, size):
+    """Return any number of materials, no two with the same cell."""
+    frame = alloys.iloc[np.arange(size) % len(alloys)].reset_index(drop=True)
+    stretches = 1 + np.outer(np.arange(size) / size, [0.3] * 3 + [0] * 6)
+    return frame.assign(
+        material_id=frame.index.astype(str), lattice=list(np.stack(frame["lattice"]) * stretches)
+    )
+
+
 def replay(data, **changes):
     return al_workflows.replay(data, **{"target": "e_form", "name": "run", **STUDY, **changes})
 

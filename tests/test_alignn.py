@@ -1,4 +1,5 @@
 import io
+import os
 import subprocess
 import sys
 from itertools import pairwise
@@ -12,7 +13,7 @@ from alignn.graphs import build_undirected_edgedata, nearest_neighbor_edges
 from alignn_peer import package_output, whole_graphs
 from jarvis.core.atoms import pmg_to_atoms
 from pymatgen.core import Lattice, Structure
-from small import BOOSTER, FOREST, NETWORK, PRUNE, QBC, replay
+from small import BOOSTER, FOREST, NETWORK, PRUNE, QBC, many, replay
 
 import al_workflows
 from al_workflows import InputError, JobError
@@ -212,6 +213,29 @@ def test_a_600_site_cell_and_a_lone_atom(alloys):
         pd.DataFrame({"structure": structures, "y": range(5)}), target="y", model=NETWORK
     )
     assert np.isfinite(al_workflows.predict(model, structures)["y"]).sum() == 5
+
+
+def test_twenty_thousand_cells_and_one_of_300_atoms_train_in_bounded_memory():
+    large = al_workflows.convert({"large": (PEROVSKITE * (5, 4, 3)).perturb(0.05, seed=0)}).assign(e_form=0.0)
+    small = al_workflows.convert([COPPER, PEROVSKITE]).assign(e_form=[0.0, 1.0])
+    pd.concat([many(small, 20_000), large]).to_parquet("many.parquet")
+    script = (
+        "import al_workflows, small; al_workflows.train('many.parquet', target='e_form', model=small.NETWORK)"
+    )
+    process = subprocess.Popen([sys.executable, "-c", f"import sys; sys.path += {sys.path}; {script}"])
+    _, status, used = os.wait4(process.pid, 0)
+    assert status == 0
+    assert used.ru_maxrss < 2_500_000  # kB
+
+
+def test_two_data_sets_in_one_folder_share_no_stale_graphs(alloys):
+    renamed = alloys[20:25].assign(material_id=alloys["material_id"][:5].tolist())
+    al_workflows.train(alloys[:5], target="e_form", model=NETWORK)
+    shared, alone = (
+        al_workflows.train(renamed, target="e_form", model=NETWORK, workspace=place)
+        for place in (None, "new")
+    )
+    assert al_workflows.predict(shared, renamed).equals(al_workflows.predict(alone, renamed))
 
 
 def test_a_killed_training_goes_on_from_its_last_epoch(alloys, monkeypatch):

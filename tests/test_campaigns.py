@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,9 @@ from al_workflows import InputError, JobError
 from al_workflows.commands.campaign_file import read_campaign
 from al_workflows.dft.makers import EMT_ELEMENTS
 from al_workflows.dft.recipe import Outcome
-from al_workflows.flows import calculating
 from al_workflows.sources.databases.catalog import DEMO_FILES
 from al_workflows.sources.loading import load
+from al_workflows.stores.embedded import EmbeddedStore
 
 
 @pytest.fixture(autouse=True)
@@ -277,15 +278,16 @@ def test_a_campaigns_labels_are_a_release_that_a_later_one_can_start_from(settin
     assert len(set(CALCULATED)) == len(CALCULATED) == 40
 
 
-def test_a_hundred_rounds_and_a_round_of_many_stay_small(settings, monkeypatch):
-    monkeypatch.setattr(calculating, "_JOBS_FROM_ONE", 20)
+def test_the_hundredth_round_asks_no_more_of_the_store_than_the_tenth(settings, monkeypatch):
+    requests, query = Counter(), EmbeddedStore.query
+
+    def counted(self, *arguments, **options):
+        requests[len(CALCULATED)] += 1
+        return query(self, *arguments, **options)
+
+    monkeypatch.setattr(EmbeddedStore, "query", counted)
     assert len(al_workflows.campaign(settings | {"budget": 100, "batch": 1}).rounds) == 100
-    assert (
-        al_workflows.campaign(settings | {"name": "wide", "seed": 1, "budget": 70, "batch": 70}).rounds[
-            "labels"
-        ][0]
-        == 70
-    )
+    assert requests[99] <= requests[10] + 5
 
 
 @pytest.mark.parametrize(

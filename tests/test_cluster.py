@@ -4,24 +4,33 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import chdir, closing
+from itertools import combinations
 from pathlib import Path
 from uuid import uuid4
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pymongo
 import pytest
 from bson import BSON
 from fireworks import FWorker, LaunchPad, fw_config
 from fireworks.core.rocket_launcher import launch_rocket
 from jobflow import JobflowSettings
+from jobflow.managers.fireworks import flow_to_workflow
 from moto import mock_aws
+from pymatgen.core import Lattice, Structure
 from servers import Mongo, running, slurm, wait_until
-from small import BOOSTER, NETWORK, ROOT, Counting, rankings, replay
+from small import BOOSTER, CALCULATED, NETWORK, ROOT, Counting, rankings, replay
 
 import al_workflows
 from al_workflows import InputError, StoreError, Submission
-from al_workflows.flows import calculating, featurizing
+from al_workflows.features.table import Features
+from al_workflows.flows import Batch, FeaturizeMaker, SelectMaker, featurizing
+from al_workflows.flows.dft import calculating
 from al_workflows.stores import datasets
+from al_workflows.stores.documents import DatasetDoc, SelectionDoc
+from al_workflows.stores.feature_cache import FeatureCache
 from al_workflows.stores.workspace import open_archive
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some jobs are not connected")
@@ -95,6 +104,9 @@ class Cluster:
             for doc in db[name].find()
         ]
 
+    def largest_document(self):
+        return max(len(BSON.encode(doc)) for doc in self.documents())
+
     def assert_no_duplicates(self):
         stored = self.client[self.database]
         assert max(Counter((doc["uuid"], doc["index"]) for doc in stored.outputs.find()).values()) == 1
@@ -127,7 +139,7 @@ def test_two_workers_that_share_only_the_database_give_the_local_rankings(
     assert rankings(run="run-seed1") == rankings("local", "run-seed1")
     assert all(list(Path(name).iterdir()) for name in ("first", "second"))
     assert cluster.pad.workflows.count_documents({}) == 1
-    assert max(len(BSON.encode(doc)) for doc in cluster.documents()) < 200_000
+    assert cluster.largest_document() < 200_000
     files = [
         path
         for name in ("first", "second", "alw-workspace")
@@ -304,6 +316,54 @@ def test_a_lost_calculation_does_not_block_the_next_round(cluster, alloys):
     status = al_workflows.status("c")
     assert (status.state, status.rounds["labels"].tolist()) == ("finished", [2, 3])
     assert "lost" in status.failures[-1]
+
+
+def test_a_calculation_whose_job_runs_twice_is_bought_once(cluster, alloys):
+    CALCULATED.clear()
+    al_workflows.label(alloys[:1], recipe=Counting(), target="band_gap", launchpad=cluster.file)
+    cluster.work()
+    cluster.pad.rerun_fw(cluster.pad.fireworks.find_one({"spec._category": "dft"})["fw_id"])
+    cluster.work()
+    assert (len(CALCULATED), cluster.states().keys()) == (1, {"COMPLETED"})
+
+
+def test_a_round_of_a_thousand_labels_keeps_every_document_small(cluster):
+    settings = {"name": "c", "target": "band_gap", "recipe": Counting(), "strategy": "random", "test": 0}
+    pairs = list(combinations(range(21, 67), 2))[:1000]
+    candidates = [Structure(Lattice.cubic(3.2), pair, [[0, 0, 0], [0.5, 0.5, 0.5]]) for pair in pairs]
+    al_workflows.campaign(
+        settings | {"candidates": candidates, "budget": 1000, "batch": 1000}, launchpad=cluster.file
+    )
+    cluster.work("__none__")
+    assert cluster.pad.fireworks.count_documents({"state": "READY", "spec._category": "dft"}) == 1000
+    assert cluster.largest_document() < 500_000
+
+
+@pytest.mark.parametrize("shape", [(1_000_000, 1), (100_000, 273)], ids=str)
+def test_large_selections_and_matrices_travel_by_reference(cluster, shape):
+    size, width = shape
+    hashes = pa.array([number.to_bytes(16) for number in range(size)], pa.binary(16))
+    ids = pa.array(np.arange(size)).cast(pa.string())
+    values = np.random.default_rng(0).random(shape, np.float32)
+    with open_archive() as archive:
+        FeatureCache(archive, "given").add(
+            hashes, Features(tuple(map(str, range(width))), values, np.full(size, "", object))
+        )
+        facts = {"structure_hash": hashes, "composition": pa.repeat("Cu", size)}
+        blobs = {"columns": pa.table({"material_id": ids}), "facts": pa.table(facts)}
+        keys = {name: archive.blobs.put_table(table) for name, table in blobs.items()}
+        about = {"name": "large", "note": "", "has_structures": False, "parts": [], "part_size": size}
+        dataset = archive.put(DatasetDoc(key="large", n_materials=size, **about, **keys))
+        maker = SelectMaker(
+            strategy="random",
+            batch=Batch(size, keep_implausible=True),
+            featurizer=FeaturizeMaker(method="given"),
+        )
+        cluster.pad.add_wf(flow_to_workflow(maker.make(None, dataset, None)))
+        cluster.work()
+        (selection,) = archive.search(SelectionDoc)
+        assert len(archive.blobs.get_table(selection.ranks)["material_id"].unique()) == size
+    assert cluster.largest_document() < 50_000
 
 
 def test_a_store_that_workers_cannot_reach_is_refused(cluster, alloys_file, monkeypatch, alw):

@@ -149,12 +149,12 @@ def test_label_tables_as_people_save_them(folder, structures, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("007,1\nMp-2,0\n007.cif,2\n", "share a material_id but differ: 007"),
-        ("id,e_form\n007,-1,25\nMp-2,0,5\n", "more cells than its header"),
-        ('id,e_form\n007,"1,250"\nMp-2,3\n', "not a number: '1,250'"),
+        ("007,1\nMp-2,0\n007.cif,2\n", "share a material_id but differ: 007 .line 1, 3 of id_prop.csv"),
+        ("id,e_form\n007,-1,25\nMp-2,0,5\n", "more cells than its header.*line 2 of"),
+        ('id,e_form\n\n007,"1,250"\nMp-2,3\n', "not a number: '1,250' for 007 .line 3 of"),
         ("id,band_gap\n007,1.5\n", "unknown target 'e_form'.*band_gap"),
         ("007,1.5,2\nMp-2,0,1\n", "label_1, label_2"),
-        ("007,1\n,2\n", "a row with no id"),
+        ("007,1\n,2\n", "a row with no id .line 2 of"),
         ("\n", "is empty"),
     ],
 )

@@ -3,22 +3,30 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fireworks import Workflow
-from jobflow import JobStore, run_locally
+from jobflow import run_locally
 from jobflow.managers.fireworks import flow_to_workflow
-from maggma.stores import MemoryStore
 from monty.json import MontyDecoder
 from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, Counting
 
 import al_workflows
 from al_workflows import StoreError
 from al_workflows.commands.study_file import read_study
-from al_workflows.flows import Batch, FeaturizeMaker, PruneMaker, ReplayMaker, SelectMaker, TrainMaker, jobs
-from al_workflows.flows.campaign_settings import Limits
-from al_workflows.flows.campaigning import CampaignMaker
-from al_workflows.flows.labelling import LabelMaker
+from al_workflows.flows import (
+    Batch,
+    CampaignMaker,
+    FeaturizeMaker,
+    LabelMaker,
+    Limits,
+    PruneMaker,
+    ReplayMaker,
+    SelectMaker,
+    TrainMaker,
+    jobs,
+)
 from al_workflows.stores.workspace import embedded_store, open_archive
 
 pytestmark = pytest.mark.filterwarnings("ignore:cd is deprecated", "ignore:Some jobs are not connected")
@@ -127,8 +135,8 @@ def test_the_paper_preset_is_the_papers():
 
 
 def test_under_jobflow_remote_a_job_uses_its_workers_store(monkeypatch):
-    scratch = type("Scratch", (MemoryStore,), {"__module__": "jobflow_remote.remote.data"})
-    monkeypatch.setattr(jobs.CURRENT_JOB, "store", JobStore(scratch()))
+    running = SimpleNamespace(CURRENT_JOBDOC=SimpleNamespace(job_doc="the job's own"))
+    monkeypatch.setitem(sys.modules, "jobflow_remote.jobs.run", running)
     with pytest.raises(StoreError, match="pre_run"):
         jobs.current_archive()
     use_template("jobflow-embedded.yaml", monkeypatch, {"~/alw-workspace": "shared"})

@@ -94,7 +94,7 @@ def test_a_full_disk(unbroken):
         assert result.returncode == 1
         assert "Traceback" not in result.stderr
         assert result.stderr.splitlines()[-1].startswith("alw: error:")
-    assert not list(Path("shared").rglob("*.partial"))
+    assert not list(Path("shared").rglob(".partial-*"))
     assert_resumes_to(unbroken)
 
 

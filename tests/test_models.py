@@ -104,6 +104,18 @@ def test_a_damaged_or_pickled_model_file_is_refused(damage):
         TrainedModel.from_bytes(damage(model_file(FOREST)))
 
 
+def test_a_model_file_imports_no_module_of_its_choice(tmp_path, monkeypatch):
+    (tmp_path / "stranger.py").write_text("open('ran', 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    scaler = "sklearn.preprocessing._data:"
+    changed = tampered(
+        model_file(resolve_model(OWN[0])), header=lambda h: h.item().replace(scaler, "stranger:")
+    )
+    with pytest.raises(InputError, match="import that module"):
+        TrainedModel.from_bytes(changed)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_newer_model_format_is_named():
     newer = tampered(
         model_file(FOREST), header=lambda h: json.dumps(json.loads(h.item()) | {"format_version": 9})

@@ -6,7 +6,7 @@ import pytest
 from matminer.featurizers.composition import ElementFraction
 from pymatgen.core import Composition
 from sklearn.linear_model import Ridge
-from small import BOOSTER, FOREST, PRUNE, rankings, replay
+from small import BOOSTER, FOREST, PRUNE, many, rankings, replay
 
 import al_workflows
 from al_workflows import InputError
@@ -14,7 +14,7 @@ from al_workflows.features import descriptors
 from al_workflows.features.kinds import KINDS
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.pruning import Pruning
-from al_workflows.stores import datasets
+from al_workflows.stores import archive, datasets
 
 
 @pytest.fixture
@@ -125,6 +125,37 @@ def test_a_new_release_costs_only_its_new_structures(alloys, monkeypatch):
     assert cached.equals(al_workflows.featurize(renamed))
 
 
+def test_ten_thousand_structures_resume_in_parts_of_bounded_size(alloys, monkeypatch):
+    counts = []
+
+    def interrupted_once(some):
+        if counts == [5000]:
+            counts.append(0)
+            raise KeyboardInterrupt
+        counts.append(len(some))
+        return descriptors.describe(some)
+
+    monkeypatch.setitem(KINDS, "descriptors", KINDS["descriptors"]._replace(compute=interrupted_once))
+    release = many(alloys, 11_000)
+    with pytest.raises(KeyboardInterrupt):
+        al_workflows.featurize(release[:10_000], workspace="cache")
+    assert len(al_workflows.featurize(release[:10_000], workspace="cache")) == 10_000
+    assert counts == [5000, 0, 5000]
+    assert len(al_workflows.featurize(release, workspace="cache")) == sum(counts) == 11_000
+
+
+def test_materials_with_holes_in_their_element_data_are_counted_and_reach_every_model(alloys, fits):
+    for row, number in enumerate([2, 10, 18]):
+        alloys.at[row, "numbers"] = np.full_like(alloys["numbers"][row], number)
+    split = replay(alloys, strategies=["random"], models=[FOREST, BOOSTER]).run.split
+    assert (split.n_imputed, split.n_pool + split.n_id_test) == (3, 400)
+    by_forest, by_booster = (
+        {rows for name, rows, _ in fits if name == model.name} for model in (FOREST, BOOSTER)
+    )
+    assert by_forest == by_booster
+    assert "mean-imputed" in descriptors.method_name()
+
+
 def test_each_model_prunes_for_itself_without_a_guide(alloys):
     replay(alloys, strategies=[Pruning(batch_fraction=0.2)], models=[BOOSTER, FOREST])
     with pytest.raises(InputError, match="name one with --model"):
@@ -139,6 +170,15 @@ def test_own_estimators_and_featurizers(alloys):
     result = replay(alloys, models=[Ridge()], featurizer=ElementFraction())
     assert "the model Ridge" in result.conclusion
     assert result.run.split.feature_labels == ElementFraction().feature_labels()
+
+
+def test_fits_of_two_versions_of_a_library_are_not_mixed(alloys, fits, monkeypatch):
+    first = replay(alloys)
+    n_fits = len(fits)
+    monkeypatch.setattr(archive, "_library_versions", lambda: ["later"])
+    assert (replay(alloys).run, len(fits)) == (first.run, n_fits)
+    replay(alloys, name="upgraded")
+    assert len(fits) == 2 * n_fits
 
 
 def test_a_finished_run_is_not_overwritten(alloys):

@@ -6,7 +6,7 @@ from monty.json import MontyDecoder
 from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
-from small import BOOSTER, ERROR, FOREST, PRUNE, SELECTORS
+from small import BOOSTER, ERROR, FOREST, PRUNE, QBC, SELECTORS
 
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
@@ -95,6 +95,13 @@ def test_labels_not_yet_asked_for_change_nothing(strategy):
 def test_the_paper_grows_by_one_percent():
     strategy = replace(resolve_strategy("qbc", "paper"), committee=(FOREST, BOOSTER))
     assert np.bincount(rank(strategy, make_pool(1000), seed=0, head=40).rounds).tolist() == [10] * 4
+
+
+def test_one_last_round_ranks_what_is_left_at_the_stop_fraction():
+    pool = Pool(np.random.default_rng(0).normal(size=(100, 4)).astype(np.float32), np.arange(100.0))
+    whole, stopped = (rank(replace(QBC, growth=0, stop_fraction=stop), pool, seed=0) for stop in (1, 0.3))
+    assert np.bincount(stopped.rounds).tolist() == [5, 10, 10, 10, 65]
+    assert stopped.positions[:45].tolist() == whole.positions[:45].tolist()
 
 
 def test_qbc_takes_the_largest_disagreement():

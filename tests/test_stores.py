@@ -81,13 +81,15 @@ def test_sqlite_keeps_dates_and_bytes_and_writes_a_batch_whole():
         assert list(reopened.query()) == [document]
 
 
-def test_a_look_up_by_key_reads_only_its_own_row():
+def test_an_upsert_among_a_hundred_thousand_reads_only_its_own_row():
     with SQLiteStore("store.sqlite") as store:
-        store.update([{"task_id": str(number)} for number in range(3000)])
+        store.update([{"task_id": str(number)} for number in range(100_000)])
         steps = []
         store._database.set_progress_handler(lambda: steps.append(1), 100)
-        assert store.count({"task_id": "2500"}) == 1
+        store.update({"task_id": "2500", "n": 1})
+        assert list(store.query({"task_id": "2500"})) == [{"task_id": "2500", "n": 1}]
         assert len(steps) < 5
+        assert store.count() == 100_000
 
 
 def test_concurrent_writers_lose_and_repeat_nothing():

@@ -9,9 +9,7 @@ from typer import Option
 
 import al_workflows
 from al_workflows.cli import calculating, choosing, console, databases, managing, replaying
-from al_workflows.cli.options import (
-    with_launchpad_value,
-)
+from al_workflows.cli.options import with_launchpad_value
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -21,7 +21,6 @@ from al_workflows.cli.options import (
     StructureOutput,
     Workspace,
     on_launchpad,
-    split_commas,
 )
 
 app = typer.Typer()
@@ -109,8 +108,8 @@ def candidates(
     with console.progress():
         frame = al_workflows.candidates(
             data,
-            elements=split_commas(elements) or (),
-            keep=split_commas(keep) or (),
+            elements=elements,
+            keep=keep,
             max_sites=max_sites,
             max_elements=max_elements,
             output=output,
@@ -122,7 +121,7 @@ def candidates(
 def labels(
     campaign: Annotated[str, Argument(metavar="CAMPAIGN", help="A campaign's name.")],
     output: StructureOutput,
-    elements: Elements = None,
+    elements: Elements = "",
     chemsys: Chemsys = None,
     min_label: MinLabel = None,
     max_label: MaxLabel = None,
@@ -133,7 +132,7 @@ def labels(
     with console.progress():
         frame = al_workflows.labels(
             campaign,
-            elements=split_commas(elements) or (),
+            elements=elements,
             chemsys=chemsys,
             min_label=min_label,
             max_label=max_label,

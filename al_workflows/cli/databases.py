@@ -8,11 +8,7 @@ from typer import Argument, Option
 
 import al_workflows
 from al_workflows.cli import console
-from al_workflows.cli.options import (
-    Data,
-    Json,
-    StructureOutput,
-)
+from al_workflows.cli.options import Data, Json, StructureOutput
 from al_workflows.errors import unknown
 
 app = typer.Typer()

@@ -19,7 +19,6 @@ from al_workflows.cli.options import (
     StructureOutput,
     Workspace,
     on_launchpad,
-    split_commas,
 )
 
 Fraction = Annotated[float | None, Option(help="The share of the pool; 0.2 by default.")]
@@ -55,7 +54,7 @@ def subset(
         int | None, Option("--round", help="The materials that one round placed, from 0.")
     ] = None,
     model: Annotated[str | None, Option(help="Needed where each model pruned for itself.")] = None,
-    elements: Elements = None,
+    elements: Elements = "",
     chemsys: Chemsys = None,
     min_label: MinLabel = None,
     max_label: MaxLabel = None,
@@ -71,7 +70,7 @@ def subset(
             count=count,
             round=round_number,
             model=model,
-            elements=split_commas(elements) or (),
+            elements=elements,
             chemsys=chemsys,
             min_label=min_label,
             max_label=max_label,

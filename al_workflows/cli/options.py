@@ -44,7 +44,7 @@ Bfloat16 = Annotated[
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the calculations, their inputs and their cost.")]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Calculate again what failed.")]
-Elements = Annotated[str | None, Option(help="Only materials with all of these, such as Fe,O.")]
+Elements = Annotated[str, Option(show_default=False, help="Only materials with all of these, such as Fe,O.")]
 Chemsys = Annotated[str | None, Option(help="Only this chemical system, such as Fe-O.")]
 MinLabel = Annotated[float | None, Option(help="Only materials whose target is at least this.")]
 MaxLabel = Annotated[float | None, Option(help="Only materials whose target is at most this.")]

@@ -79,12 +79,11 @@ def replay(
 
 
 def _seeds(text: str | None) -> list[int] | None:
-    words = split_commas(text)
-    if words is not None and not (
-        words and all(word.isdecimal() and int(word) <= MAX_SEED for word in words)
-    ):
+    if (words := split_commas(text)) is None:
+        return None
+    if not (words and all(word.isdecimal() and int(word) <= MAX_SEED for word in words)):
         raise typer.BadParameter(f"seeds are whole numbers from 0 to {MAX_SEED}", param_hint="--seed")
-    return words and list(map(int, words))  # type: ignore[return-value]
+    return list(map(int, words))
 
 
 @app.command()

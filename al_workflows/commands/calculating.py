@@ -1,6 +1,5 @@
 """``alw label`` and ``alw candidates``."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +16,8 @@ from al_workflows.dft.catalog import GivenLabels, RecipeLike, resolve_recipe
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError, JobError, first_few
 from al_workflows.features.voronoi import tessellation_defects
-from al_workflows.flows.labelling import LabelMaker, Plan, check_plan, plan_labels
-from al_workflows.flows.orders import label_rows, stored_recipe
+from al_workflows.flows.dft.labelling import LabelMaker, Plan, check_plan, plan_labels
+from al_workflows.flows.dft.orders import label_rows, stored_recipe
 from al_workflows.materials import (
     SYMBOLS,
     UNITS,
@@ -34,8 +33,6 @@ from al_workflows.stores.archive import Archive
 from al_workflows.stores.batches import get_orders
 from al_workflows.stores.datasets import put_materials
 from al_workflows.stores.workspace import workspace_folder
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from al_workflows.commands.settings_file import (
 from al_workflows.dft.catalog import GivenLabels
 from al_workflows.errors import InputError
 from al_workflows.evaluation.splits import MAX_E_FORM
-from al_workflows.flows.campaign_settings import Limits, Sampling
-from al_workflows.flows.campaigning import CampaignMaker
+from al_workflows.flows.dft.campaign_settings import Limits, Sampling
+from al_workflows.flows.dft.campaigning import CampaignMaker
 from al_workflows.flows.runs import as_name
 from al_workflows.materials import element_symbols
 
@@ -56,8 +56,8 @@ class CampaignSettings(Strict):
         recipe, strategy, model = self.recipe, self.strategy, self.model
         if self.external and not isinstance(recipe, str):
             raise InputError("with external: true, recipe is only a name for how you calculate the labels")
-        if self.external or recipe == "lookup":
-            recipe = GivenLabels(recipe, "import" if self.external else "lookup")
+        if self.external:
+            recipe = GivenLabels(recipe, "import")
         if isinstance(strategy, dict):
             strategy = validate(StrategyEntry, strategy, "strategy").build("paper")
         if isinstance(model, dict):

@@ -18,11 +18,11 @@ from al_workflows.dft.calibration import Calibration
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError, JobError, first_few, unknown
 from al_workflows.evaluation.labels import read_targets
-from al_workflows.flows.campaign_rounds import Campaign
-from al_workflows.flows.campaigning import CampaignMaker, candidate_elements, describe_campaign
+from al_workflows.flows.dft.campaign_rounds import Campaign
+from al_workflows.flows.dft.campaigning import CampaignMaker, candidate_elements, describe_campaign
+from al_workflows.flows.dft.labelling import Plan
+from al_workflows.flows.dft.orders import label_rows
 from al_workflows.flows.jobs import run_here
-from al_workflows.flows.labelling import Plan
-from al_workflows.flows.orders import label_rows
 from al_workflows.flows.runs import check_name
 from al_workflows.materials import STRUCTURE_COLUMNS, UNITS, element_fractions
 from al_workflows.sources.export import STRUCTURE_FORMATS, check_output, write_table
@@ -129,9 +129,7 @@ def labels(
             raise unknown("campaign", campaign, (other.name for other in archive.search(CampaignDoc)))
         frame, failed = _bought(archive, doc)
     if len(frame):
-        filters = Filters(
-            [elements] if isinstance(elements, str) else elements, chemsys, min_label, max_label
-        )
+        filters = Filters(elements, chemsys, min_label, max_label)
         frame = frame[
             filters.accept(pa.array(load(frame).materials.compositions()), frame[doc.target].to_numpy())
         ]
@@ -148,7 +146,9 @@ def _bought(archive: Archive, doc: CampaignDoc) -> tuple[pd.DataFrame, pa.Table]
                 row | {"round": number, "role": order.role} for row, order in zip(found, orders, strict=True)
             ]
     frame, failed = split_failures(rows)
-    if doc.shifts and len(frame):
+    if frame.empty:
+        return pd.DataFrame(columns=["material_id", doc.target, *STRUCTURE_COLUMNS]), failed
+    if doc.shifts:
         raw = frame[doc.target].to_numpy()
         fractions = element_fractions(load(frame).materials.compositions())
         corrected = Calibration.from_shifts(doc.shifts).apply(fractions, raw, doc.target)
@@ -156,9 +156,7 @@ def _bought(archive: Archive, doc: CampaignDoc) -> tuple[pd.DataFrame, pa.Table]
         frame = frame.rename(columns={name: f"{name}_uncalibrated" for name in UNITS})
         frame.insert(2, doc.target, corrected)
         frame["recipe"] = f"{doc.recipe}>{doc.calibrated_to}"
-    return frame if len(frame) else pd.DataFrame(
-        columns=["material_id", doc.target, *STRUCTURE_COLUMNS]
-    ), failed
+    return frame, failed
 
 
 def _dry_run(archive: Archive, maker: CampaignMaker, doc: CampaignDoc) -> DryRun:

@@ -5,13 +5,13 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import pandas as pd
 
+from al_workflows import __version__
 from al_workflows.errors import InputError, describe_error, require_extra, without_credentials
 from al_workflows.parallel import usable_cores
 
@@ -38,7 +38,7 @@ def doctor(*, launchpad: bool | str | Path = False, workspace: str | Path | None
         ``check``, ``status`` (``ok``, ``absent`` for something optional, or ``problem``) and ``detail``.
     """
     checks: dict[str, Callable[[], str]] = {
-        "package": lambda: f"al-workflows {version('al-workflows')}, on {usable_cores()} cores",
+        "package": lambda: f"al-workflows {__version__}, on {usable_cores()} cores",
         **{f"extra {extra}": partial(_extra, extra) for extra in _EXTRAS},
         "gpu": _gpu,
         "store": partial(_store, workspace),

@@ -14,7 +14,7 @@ from al_workflows.stores.archive import Archive
 from al_workflows.stores.batches import campaign_key
 from al_workflows.stores.dft_documents import CampaignDoc
 from al_workflows.stores.documents import AttemptDoc, RunDoc
-from al_workflows.stores.queries import attempt_key, run_names
+from al_workflows.stores.queries import attempt_key, named_results, run_names, runs_named
 from al_workflows.stores.transfer import copy_run, delete_run
 from al_workflows.stores.workspace import NoWorkspaceError, open_archive
 
@@ -23,7 +23,7 @@ def runs(*, workspace: str | Path | None = None) -> pd.DataFrame:
     """Return the stored replays and campaigns, oldest first. A campaign's ``method`` is its recipe."""
     try:
         with open_archive(workspace, must_exist=True) as archive:
-            found: list[RunDoc | CampaignDoc] = [*archive.search(RunDoc), *archive.search(CampaignDoc)]
+            found = named_results(archive)
     except NoWorkspaceError:
         found = []
     rows = [
@@ -64,7 +64,7 @@ def status(run: str, *, launchpad: LaunchPadLike = False, workspace: str | Path 
     """
     with open_archive(workspace, must_exist=True) as archive:
         campaign = archive.find(CampaignDoc, campaign_key(run))
-        members = archive.search(RunDoc, group=run) or archive.search(RunDoc, name=run)
+        members = runs_named(archive, run)
         attempt = archive.find(AttemptDoc, attempt_key(members[0].group if members else run))
         if not (campaign or members or attempt):
             raise unknown("run", run, run_names(archive))

@@ -64,9 +64,7 @@ def subset(
     check_output(output, formats=STRUCTURE_FORMATS)
     if sum(given is not None for given in (fraction, count, round)) > 1:
         raise InputError("give only one of fraction, count and round")
-    filters = Filters(
-        [elements] if isinstance(elements, str) else elements, chemsys, min_label, max_label, round
-    )
+    filters = Filters(elements, chemsys, min_label, max_label, round)
     with open_archive(workspace, must_exist=True) as archive:
         doc, ranking = _ranking(archive, run, strategy, model)
         head = None if round is not None else _head(ranking, fraction, count)
@@ -158,7 +156,7 @@ def to_structures(frame: pd.DataFrame) -> dict[str, "Structure"]:
 def _ranking(
     archive: Archive, run: str, strategy: str, model: str | None = None
 ) -> tuple[RunDoc, RankingDoc]:
-    doc, _ = finished_run(archive, run)
+    doc = finished_run(archive, run)
     return doc, archive.get(RankingDoc, find_curve(doc, strategy=strategy, model=model).ranking)
 
 

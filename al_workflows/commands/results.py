@@ -120,7 +120,7 @@ def report(
         else:
             names = sorted(member.name for member in archive.search(RunDoc, group=run)) or [run]
             result = write_report(
-                archive, run, [finished_run(archive, name)[0] for name in names], output, workspace
+                archive, run, [finished_run(archive, name) for name in names], output, workspace
             )
     if figures is not None:
         (folder := Path(figures).expanduser()).mkdir(parents=True, exist_ok=True)
@@ -179,5 +179,7 @@ def _write(path: Path, page: str, dropped: pd.DataFrame) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if len(dropped):
         write_table(dropped, dropped_path(path))
+    else:
+        dropped_path(path).unlink(missing_ok=True)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from al_workflows.errors import InputError, unknown
+from al_workflows.errors import InputError, require_known
 from al_workflows.models.catalog import resolve_model
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
@@ -28,9 +28,8 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, given: object) -> object:
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise unknown("key", str(key), cls.model_fields)
+        if isinstance(given, dict):
+            require_known("key", map(str, given), cls.model_fields)
         return given
 
 
@@ -71,8 +70,7 @@ class StrategyEntry(_Entry):
         strategy = resolve_strategy(self.name, preset)
         changes = self.model_dump(exclude_none=True, exclude={"name", "label"})
         settings = [field.name for field in fields(strategy) if field.name != "name"]
-        for name in changes.keys() - settings:
-            raise unknown(f"{strategy.name} setting", name, settings)
+        require_known(f"{strategy.name} setting", changes, settings)
         if self.guide:
             changes["guide"] = self.guide.build()
         if self.committee is not None:

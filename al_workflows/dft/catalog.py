@@ -11,7 +11,7 @@ from jobflow import Maker
 from monty.json import MSONable, jsanitize
 
 from al_workflows.dft.recipe import Recipe
-from al_workflows.errors import require_extra, unknown
+from al_workflows.errors import require_extra, require_known
 
 # The module and class of each, imported on use.
 RECIPES = {
@@ -32,6 +32,7 @@ class GivenLabels(MSONable):
     """The candidates' own column, as in a replay; or files that the user imports, batch by batch."""
 
 
+LOOKUP = GivenLabels("lookup", "lookup")
 RecipeLike = str | Mapping[str, Any] | Recipe | Maker
 
 
@@ -46,15 +47,13 @@ def resolve_recipe(recipe: RecipeLike) -> Recipe:
         return MakerRecipe(f"{type(recipe).__name__}-{_digest(recipe.as_dict())}", recipe)
     settings = {"name": recipe} if isinstance(recipe, str) else dict(recipe)
     name = str(settings.pop("name", "")).lower()
-    if name not in RECIPES:
-        raise unknown("recipe", name, RECIPES)
+    require_known("recipe", [name], RECIPES)
     module, class_name = RECIPES[name]
     if module != "espresso":
         require_extra("dft", "atomate2", "jarvis")
     kind = getattr(import_module(f"al_workflows.dft.{module}"), class_name)
     allowed = [field.name for field in fields(kind) if field.name not in ("name", "maker", "with_oxygen")]
-    for key in settings.keys() - allowed:
-        raise unknown(f"{name} setting", key, allowed)
+    require_known(f"{name} setting", settings, allowed)
     # Other settings give other labels, which must not pass for the plain recipe's.
     built: Recipe = kind(f"{name}-{_digest(settings)}" if settings else name, **settings)
     return built

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats
-from al_workflows.errors import InputError, first_few, unknown
+from al_workflows.errors import InputError, RowError, unknown
 
 _NOT_LABELS = ("material_id", "formula")
 MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
@@ -86,8 +86,9 @@ def read_labels(columns: pa.Table, name: str) -> Floats:
     labels: Floats = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     unread = values[np.isnan(labels) & values.notna()].astype(str)
     if len(words := unread[~unread.str.strip().str.lower().isin(MISSING)]):
-        raise InputError(
-            f"the column {name!r} holds text that is not a number: {first_few(map(repr, words), 3)}"
+        owner = columns["material_id"][words.index[0]].as_py()
+        raise RowError(
+            f"the column {name!r} holds text that is not a number: {words.iloc[0]!r} for {owner}", owner
         )
     return labels
 

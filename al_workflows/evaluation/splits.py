@@ -11,7 +11,7 @@ from monty.json import MSONable
 from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats, Ints, Mask
-from al_workflows.errors import InputError, unknown
+from al_workflows.errors import InputError, require_known
 
 Grouping = Literal["random", "composition", "chemsys"]
 MAX_E_FORM = 5.0  # eV/atom, the paper's filter
@@ -40,8 +40,7 @@ class Split(MSONable):
     """Let the new materials join the pool, but for a ``test_fraction`` of them that is the OOD set."""
 
     def __post_init__(self) -> None:
-        if self.grouping not in get_args(Grouping):
-            raise unknown("split", self.grouping, get_args(Grouping))
+        require_known("split", [self.grouping], get_args(Grouping))
         if not 0 <= self.test_fraction < 1:
             raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}")
 

@@ -1,23 +1,8 @@
-"""jobflow Makers. Stored workflows name jobs and Makers by their import paths, so those are public.
+"""jobflow Makers. ``__init__.pyi`` lists them, and each loads on first use.
 
-The DFT Makers are in `labelling` and `campaigning`, which are slower to import.
+Stored workflows name jobs and Makers by their import paths, so those are public.
 """
 
-from al_workflows.flows.featurizing import FeaturizeMaker
-from al_workflows.flows.powerups import route
-from al_workflows.flows.pruning import PruneMaker
-from al_workflows.flows.replaying import ReplayMaker
-from al_workflows.flows.selecting import Batch, SelectMaker
-from al_workflows.flows.studying import StudyMaker
-from al_workflows.flows.training import TrainMaker
+import lazy_loader
 
-__all__ = [
-    "Batch",
-    "FeaturizeMaker",
-    "PruneMaker",
-    "ReplayMaker",
-    "SelectMaker",
-    "StudyMaker",
-    "TrainMaker",
-    "route",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,6 @@
 """Jobs that reach the store, and how a flow of them runs in this process."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -46,12 +47,8 @@ def checkpointing() -> Iterator[None]:
 def current_archive() -> Archive:
     """Return the archive of the running job's store."""
     pa.set_cpu_count(usable_cores())
-    store: Any = CURRENT_JOB.store
-    return (
-        _workers_own_archive()
-        if type(store.docs_store).__module__.startswith("jobflow_remote.")
-        else Archive(store)
-    )
+    remote = sys.modules.get("jobflow_remote.jobs.run")
+    return _workers_own_archive() if remote and remote.CURRENT_JOBDOC.job_doc else Archive(CURRENT_JOB.store)
 
 
 @cache

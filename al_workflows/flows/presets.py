@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from al_workflows.errors import unknown
+from al_workflows.errors import require_known
 
 
 class Preset(NamedTuple):
@@ -29,6 +29,5 @@ PRESETS = {
 
 def resolve_preset(name: str) -> Preset:
     """Return the preset of this name."""
-    if name not in PRESETS:
-        raise unknown("preset", name, PRESETS)
+    require_known("preset", [name], PRESETS)
     return PRESETS[name]

@@ -15,7 +15,7 @@ from al_workflows.flows.inputs import Key
 from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
 from al_workflows.flows.pools import read_pool
 from al_workflows.selection.ranking import Ranking, Round, Strategy, rank
-from al_workflows.stores.archive import Archive, make_key
+from al_workflows.stores.archive import Archive, fit_key, make_key
 from al_workflows.stores.documents import RankingDoc, RoundDoc
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def rank_job(
 def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float, column: int | None) -> RankingDoc:
     """Rank the pool in a blob, going on from the last round that was stored."""
     archive = current_archive()
-    rounds_key = make_key("rounds 1", pool, strategy, seed, column)
+    rounds_key = fit_key("rounds 1", pool, strategy, seed, column)
     key = make_key("ranking 1", rounds_key, fraction)
     if found := archive.find(RankingDoc, key):
         return found

@@ -12,7 +12,7 @@ from al_workflows.flows.jobs import checkpointing, current_archive
 from al_workflows.flows.pools import read_pool
 from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
-from al_workflows.stores.archive import make_key
+from al_workflows.stores.archive import fit_key
 from al_workflows.stores.documents import Errors, RankingDoc, ScoreDoc, SplitDoc
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def score_head(
         positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
         chosen[positions[: head_size(fraction, data.n_pool)]] = True
         name = f"the first {100 * fraction:g} % by {order.strategy['name']}"
-    key = make_key("score 1", split, sha256(chosen.tobytes()).hexdigest(), model, seed, column)
+    key = fit_key("score 1", split, sha256(chosen.tobytes()).hexdigest(), model, seed, column)
     if found := archive.find(ScoreDoc, key):
         return found
 

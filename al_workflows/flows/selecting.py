@@ -24,7 +24,7 @@ from al_workflows.selection.catalog import resolve_selector
 from al_workflows.selection.growing import Selector
 from al_workflows.selection.ranking import Ranking, Strategy
 from al_workflows.selection.screening import within_budget
-from al_workflows.stores.archive import make_key
+from al_workflows.stores.archive import fit_key
 from al_workflows.stores.documents import FeatureSet, SelectionDoc, SplitDoc
 
 DEFAULT_COUNT = 200
@@ -95,7 +95,7 @@ def select_batch(
 ) -> SelectionDoc:
     """Choose among the candidates that are new and plausible. Their own labels, if any, are not read."""
     archive = current_archive()
-    key = make_key("selection 1", split, candidates.dataset, candidates.method, strategy, batch, seed)
+    key = fit_key("selection 1", split, candidates.dataset, candidates.method, strategy, batch, seed)
     if found := archive.find(SelectionDoc, key):
         return found
     known = None if split is None else archive.get(SplitDoc, split)

@@ -16,7 +16,7 @@ from al_workflows.models.catalog import ModelLike, resolve_model
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
-from al_workflows.stores.archive import make_key
+from al_workflows.stores.archive import fit_key
 from al_workflows.stores.documents import ModelDoc, SplitDoc
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class TrainMaker(Maker):
 def train_model(split: str, model: ModelSpec, seed: int) -> ModelDoc:
     """Fit a model on the pool of a split."""
     archive = current_archive()
-    key = make_key("model 1", split, model, seed)
+    key = fit_key("model 1", split, model, seed)
     if found := archive.find(ModelDoc, key):
         return found
     data = archive.get(SplitDoc, split)

@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import sys
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -18,6 +20,7 @@ from al_workflows.models.state import from_arrays, has_arrays, to_arrays
 
 FORMAT_VERSION = 1
 _MOST_SET_ASIDE = 1000
+_OWN_LIBRARIES = ("al_workflows", "sklearn", "xgboost")
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class TrainedModel:
             if (version := fields.pop("format_version")) > FORMAT_VERSION:
                 raise InputError(f"{origin} has model format {version}: upgrade al-workflows to open it")
             header = ModelHeader(**{**fields, "spec": ModelSpec(**fields["spec"])})
+            _require_imported(header.spec, origin)
             return cls(header, *_restore(header, arrays))
         except InputError:
             raise
@@ -111,6 +115,16 @@ def _pack(header: ModelHeader, arrays: dict[str, Any]) -> bytes:
     text = json.dumps({"format_version": FORMAT_VERSION, **asdict(header)})
     np.savez(buffer, allow_pickle=False, header=np.array(text), **arrays)
     return buffer.getvalue()
+
+
+def _require_imported(spec: ModelSpec, origin: str) -> None:
+    """Refuse to import, and so to run, a module only because a file names it."""
+    for module in re.findall(r'"estimator": "([^":]*)', json.dumps(asdict(spec))):
+        if module not in sys.modules and module.split(".")[0] not in _OWN_LIBRARIES:
+            raise InputError(
+                f"{origin} holds an estimator of the module {module}. If you trust it, import that module "
+                "in Python, and then call al_workflows.predict"
+            )
 
 
 def _restore(header: ModelHeader, arrays: dict[str, Any]) -> tuple[Fitted, Intervals | None]:

@@ -14,7 +14,7 @@ import numpy as np
 from monty.json import MSONable
 
 from al_workflows.arrays import Floats
-from al_workflows.errors import InputError, require_extra, unknown
+from al_workflows.errors import InputError, require_extra, require_known
 from al_workflows.models.inputs import Rows
 from al_workflows.parallel import usable_cores
 
@@ -84,9 +84,7 @@ class ModelSpec(MSONable):
 
     def with_params(self, params: dict[str, Any]) -> Self:
         """Return a copy with some parameters changed."""
-        known = self._build().get_params(deep=False)
-        for name in params.keys() - known.keys():
-            raise unknown(f"{self.name} parameter", name, known)
+        require_known(f"{self.name} parameter", params, self._build().get_params(deep=False))
         return replace(self, params={**self.params, **params})
 
     def fit(self, features: Rows, labels: Floats, *, seed: int) -> Fitted:

@@ -62,6 +62,7 @@ def _render(template: str, **values: Any) -> str:
     templates.filters |= {
         "uri": _as_uri,
         "cell": _as_cell,
+        "unbroken": lambda text: text.replace(" %", "\N{NO-BREAK SPACE}%"),
         "json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     }
     templates.globals["summary"] = summary

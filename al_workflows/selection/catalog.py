@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from al_workflows.errors import InputError, unknown
+from al_workflows.errors import InputError, require_known
 from al_workflows.models.catalog import RF_LIGHT, XGB_LIGHT
 from al_workflows.selection.growing import RandomSampling, Selector
 from al_workflows.selection.pruning import Pruning
@@ -38,11 +38,9 @@ def resolve_strategy(strategy: str | Strategy, preset: str = "fast") -> Strategy
     """Return a strategy given by name, with the preset's settings; an instance is returned as it is."""
     if isinstance(strategy, Strategy):
         return strategy
-    if preset not in _STRATEGIES:
-        raise unknown("preset", preset, _STRATEGIES)
+    require_known("preset", [preset], _STRATEGIES)
     by_name = {known.name: known for known in _STRATEGIES[preset]}
-    if strategy.lower() not in by_name:
-        raise unknown("strategy", strategy, by_name)
+    require_known("strategy", [strategy.lower()], by_name)
     return by_name[strategy.lower()]
 
 

@@ -24,11 +24,15 @@ class Growing(Strategy):
     """Share of the pool in each later batch."""
     growth: float = 0.0
     """A batch is at least this share of what is chosen already, which saves the large late rounds."""
+    stop_fraction: float = 1.0
+    """Once this share of the pool is chosen, one last round ranks all the rest."""
 
     def batch_size(self, pool_size: int, n_chosen: int) -> int:
         """Return the size of the next batch, if that many are left."""
         if not n_chosen:
             return max(MIN_START, round(self.start_fraction * pool_size))
+        if n_chosen >= self.stop_fraction * pool_size:
+            return pool_size - n_chosen
         return max(1, round(self.batch_fraction * pool_size), round(self.growth * n_chosen))
 
 

@@ -28,6 +28,7 @@ class VarianceReduction(Selector):
     start_fraction: float = 0.02
     batch_fraction: float = 0.02
     growth: float = 0.15
+    stop_fraction: float = 0.5
     guide: ModelSpec = XGB_TINY
     several_targets: ClassVar[bool] = True
     min_labels: ClassVar[int] = 0
@@ -92,6 +93,7 @@ class ErrorReduction(Growing):
     start_fraction: float = 0.02
     batch_fraction: float = 0.02
     growth: float = 0.15
+    stop_fraction: float = 0.5
     guide: ModelSpec = XGB_TINY
     several_targets: ClassVar[bool] = True
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from al_workflows.materials import LAST_ELEMENT, MAX_SITES
 
-_FULL_OCCUPANCY = 0.999
+FULL_OCCUPANCY = 0.999
 _SAME_SITE = 1e-3  # in fractional coordinates
 
 
@@ -85,7 +85,7 @@ def _cell(lattice: Any, numbers: Any, coords: Any, *, cartesian: bool = False) -
 
 def _sole_element(species: list[dict[str, Any]]) -> int:
     elements = {entry["element"] for entry in species}
-    is_full = sum(entry.get("occu", 1) for entry in species) >= _FULL_OCCUPANCY
+    is_full = sum(entry.get("occu", 1) for entry in species) >= FULL_OCCUPANCY
     return atomic_number(elements.pop()) if is_full and len(elements) == 1 else 0
 
 
@@ -109,7 +109,7 @@ def _from_cif(text: str) -> Cell:
             "the CIF lists no symmetry operations, and its space group is not known by that name"
         )
     sites = list(crystal.sites)
-    numbers = np.array([site.element.atomic_number * (site.occ >= _FULL_OCCUPANCY) for site in sites])
+    numbers = np.array([site.element.atomic_number * (site.occ >= FULL_OCCUPANCY) for site in sites])
     coords = np.array([site.fract.tolist() for site in sites])
     if len(operations) > 1 and len(sites) <= MAX_SITES:
         orbits = [_orbit(place, np.array([op.float_seitz() for op in operations])) for place in coords]

@@ -3,13 +3,16 @@
 import csv
 import io
 import re
-from collections import Counter
+from itertools import islice
 from pathlib import Path
+from statistics import mode
+from typing import IO
 
 import pandas as pd
 
-from al_workflows.errors import InputError
+from al_workflows.errors import InputError, RowError
 from al_workflows.evaluation.labels import MISSING, folded
+from al_workflows.sources.names import loosely
 from al_workflows.sources.records import ID_NAMES, STRUCTURE_NAMES, as_numbers, standard_names
 from al_workflows.sources.unpacking import open_text
 
@@ -26,14 +29,7 @@ _NUMBER = re.compile(r"[+\-\u2212]?(\d+[.,]?\d*|[.,]\d+|inf(inity)?)(e[+-]?\d+)?
 def read_delimited(path: Path) -> pd.DataFrame:
     """Read a table. With no header, its columns are ``material_id`` and ``label`` (or ``label_1`` and on)."""
     with open_text(path) as file:
-        head = file.read(_HEAD_CHARACTERS)
-        separator, rows = _separator(head)
-        if not any(rows):
-            raise InputError(f"{path} is empty")
-        first, names = _header(rows)
-        width = max(map(len, rows[first - 1 if names else first :]))
-        columns = _column_names(names, width)
-        file.seek(0)
+        separator, first, names, columns = _layout(file, path)
         try:
             frame = pd.read_csv(
                 file,
@@ -56,9 +52,10 @@ def read_delimited(path: Path) -> pd.DataFrame:
             material_id=frame["material_id"].str.replace(f"^'(?={FORMULA_START})", "", regex=True)
         )
     spare = frame.columns[len(names) or 1 :]
-    if names and frame[spare].notna().any(axis=None):
-        raise InputError(
-            f"{path} has rows with more cells than its header ({', '.join(names)}): check its separator"
+    if names and len(wide := frame[frame[spare].notna().any(axis=1)]):
+        raise RowError(
+            f"{path} has rows with more cells than its header ({', '.join(names)}): check its separator",
+            str(wide.iloc[0].get("material_id")),
         )
     frame = frame.drop(
         columns=[name for name in spare if frame[name].isna().all()] + ["_index"], errors="ignore"
@@ -69,20 +66,50 @@ def read_delimited(path: Path) -> pd.DataFrame:
     return frame.assign(**{name: _as_numbers(frame[name], separator) for name in text}).reset_index(drop=True)
 
 
+def lines_of(path: Path, material_id: str) -> list[int]:
+    """Return the numbers of the lines on which the rows with this id end."""
+    with open_text(path) as file:
+        separator, first, _, columns = _layout(file, path)
+        if "material_id" not in columns:
+            return []
+        place = columns.index("material_id")
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        return [
+            reader.line_num
+            for row in islice(reader, first, None)
+            if any(row) and loosely("".join(row[place : place + 1]).strip()) == loosely(material_id)
+        ]
+
+
+def _layout(file: IO[str], path: Path) -> tuple[str, int, list[str], list[str]]:
+    """Return the separator, the number of the first row of data, the header, and the columns' names."""
+    separator, rows = _separator(file.read(_HEAD_CHARACTERS))
+    if not any(rows):
+        raise InputError(f"{path} is empty")
+    first, names = _header(rows)
+    width = max(map(len, rows[first - 1 if names else first :]))
+    file.seek(0)
+    return separator, first, names, _column_names(names, width)
+
+
 def _separator(head: str) -> tuple[str, list[list[str]]]:
     """Return the first separator that splits most rows, and the first rows."""
     for separator in (*_SEPARATORS, ","):
         reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-        rows = [[cell.strip() for cell in row] for row, _ in zip(reader, range(_HEAD_ROWS), strict=False)]
-        widths = Counter(len(row) for row in reversed(rows) if any(row))
-        if widths and widths.most_common(1)[0][0] > 1:
+        rows = [[cell.strip() for cell in row] for row in islice(reader, _HEAD_ROWS)]
+        if _usual_width(rows) > 1:
             break
     return separator, rows
 
 
+def _usual_width(rows: list[list[str]]) -> int:
+    """Return the commonest number of cells. In a tie the later rows win, since titles come first."""
+    return mode([len(row) for row in reversed(rows) if any(row)] or [0])
+
+
 def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
     """Return the number of the first row of data, and the header, which is empty if there is none."""
-    width = Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
+    width = _usual_width(rows)
     for number, row in enumerate(rows):
         if _KNOWN_HEADERS & {*map(folded, row)} and (width == 1 or sum(map(bool, row)) > 1):
             return number + 1, row

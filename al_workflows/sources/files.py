@@ -1,5 +1,7 @@
 """A file or folder as a table. Its name picks the reader."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -7,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from al_workflows.errors import InputError
+from al_workflows.errors import InputError, RowError, first_few
 from al_workflows.sources import ase_files, folders, records
-from al_workflows.sources.delimited import read_delimited
+from al_workflows.sources.delimited import lines_of, read_delimited
 from al_workflows.sources.json_files import json_records
 from al_workflows.sources.names import without_extension
 from al_workflows.sources.records import from_frame, standard_names, tabulate
@@ -46,6 +48,21 @@ def read_file(path: Path, *, allow_pickle: bool = False) -> pa.Table:
     if folders.is_label_table(path) and any(map(folders.is_structure_file, path.parent.iterdir())):
         return _read_folder(path.parent)
     return from_frame(read_delimited(path))
+
+
+@contextmanager
+def naming_lines(data: object) -> Iterator[None]:
+    """Add its line to the error of a row that came from a table of text."""
+    try:
+        yield
+    except RowError as error:
+        if not isinstance(data, str | Path):
+            raise
+        path = Path(data).expanduser()
+        table = next(filter(folders.is_label_table, path.iterdir()), path) if path.is_dir() else path
+        if format_of(table) in (".csv", ".tsv", ".txt") and (lines := lines_of(table, error.material_id)):
+            raise InputError(f"{error} (line {first_few(lines)} of {table.name})") from None
+        raise
 
 
 def read_frame(frame: pd.DataFrame) -> pa.Table:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pandas as pd
 
-from al_workflows.errors import InputError, first_few
+from al_workflows.errors import InputError, RowError, first_few
 from al_workflows.materials import READ_ERROR
 from al_workflows.sources.ase_files import xyz_records
 from al_workflows.sources.delimited import read_delimited
@@ -53,13 +53,13 @@ def folder_records(folder: Path) -> Iterator[Record]:
     unlisted = set(structures)
     for row in read_delimited(tables[0]).to_dict("records") if tables else ():
         if pd.isna(given := row.get("material_id")):
-            raise InputError(f"{tables[0]} has a row with no id")
+            raise RowError(f"{tables[0]} has a row with no id")
         given = given.strip().replace("\\", "/").removeprefix("./")
         names = [given] if given in files else spellings[_id_of(given).casefold()]
         if len(names) > 1:
             names = [name for name in names if _id_of(name) == _id_of(given)] or names
         if len(names) > 1:
-            raise InputError(f"the id {given!r} in {tables[0]} may mean any of {first_few(names)}")
+            raise RowError(f"the id {given!r} in {tables[0]} may mean any of {first_few(names)}", given)
         if names:
             unlisted.discard(names[0])
             yield row | file_record(files[names[0]], _id_of(names[0]))

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from al_workflows.arrays import matrix_to_column
-from al_workflows.errors import InputError, first_few
+from al_workflows.errors import InputError, RowError, first_few
 from al_workflows.evaluation.labels import folded, read_labels, read_targets
 from al_workflows.materials import GIVEN_DESCRIPTORS, STRUCTURE_COLUMNS, Materials
 from al_workflows.sources.databases.catalog import DEMO_FILES, DEMO_NOTE, is_named
 from al_workflows.sources.delimited import UNNAMED_LABEL
-from al_workflows.sources.files import read_file, read_frame
+from al_workflows.sources.files import naming_lines, read_file, read_frame
 from al_workflows.sources.records import standard_names, tabulate
 
 if TYPE_CHECKING:
@@ -53,18 +53,19 @@ def load(data: Data, *, target: str | None = None, id_prefix: str = "", allow_pi
     allow_pickle
         Open a pickle, which runs whatever code it holds.
     """
-    table, name, note = read_table(data, allow_pickle=allow_pickle)
-    if "material_id" not in table.column_names:
-        if isinstance(data, str | Path) and Path(data).suffix.lower() == ".parquet":
-            read_id_column(table, name)
-        numbers = data.index if isinstance(data, pd.DataFrame) else range(len(table))
-        table = table.append_column(
-            "material_id", pa.array([f"{id_prefix}{n}" for n in numbers], pa.string())
-        )
-    materials = _tidy(table, str(data) if isinstance(data, str | Path) else f"the {name}")
-    if target is not None:
-        materials = Materials(_with_label_named(materials.table, target))
-        read_targets(materials.table, target)
+    with naming_lines(data):
+        table, name, note = read_table(data, allow_pickle=allow_pickle)
+        if "material_id" not in table.column_names:
+            if isinstance(data, str | Path) and Path(data).suffix.lower() == ".parquet":
+                raise _without_ids(table, name)
+            numbers = data.index if isinstance(data, pd.DataFrame) else range(len(table))
+            table = table.append_column(
+                "material_id", pa.array([f"{id_prefix}{n}" for n in numbers], pa.string())
+            )
+        materials = _tidy(table, str(data) if isinstance(data, str | Path) else f"the {name}")
+        if target is not None:
+            materials = Materials(_with_label_named(materials.table, target))
+            read_targets(materials.table, target)
     return Source(materials, name, note)
 
 
@@ -79,14 +80,15 @@ def load_ids(source: Ids) -> list[str]:
 
 def read_labelled_ids(data: Data, target: str | None = None) -> pa.Table:
     """Return a table of ids and labels, which needs no structures. Rows that share an id must agree."""
-    table, name, _ = read_table(data)
-    table = table.select([field.name for field in table.schema if not pa.types.is_nested(field.type)])
-    ids = read_id_column(table, name).to_pandas()
-    is_first = ids.notna() & ~table.to_pandas(ignore_metadata=True).assign(material_id=ids).duplicated()
-    if len(clashes := ids[is_first][ids[is_first].duplicated()]):
-        raise InputError(f"{name} has rows that share a material_id but differ: {first_few(clashes)}")
-    table = Materials(table).with_columns({"material_id": pa.array(ids)}).table.filter(is_first.to_numpy())
-    return table if target is None else _with_label_named(table, target)
+    with naming_lines(data):
+        table, name, _ = read_table(data)
+        table = table.select([field.name for field in table.schema if not pa.types.is_nested(field.type)])
+        rows = Materials(table).with_columns({"material_id": read_id_column(table, name)})
+        table = _without_repeats(rows, name).table
+        if target is not None:
+            table = _with_label_named(table, target)
+            read_targets(table, target)
+    return table
 
 
 def read_table(data: Any, *, allow_pickle: bool = False) -> tuple[pa.Table, str, str]:
@@ -119,9 +121,13 @@ def read_table(data: Any, *, allow_pickle: bool = False) -> tuple[pa.Table, str,
 def read_id_column(table: pa.Table, origin: str) -> pa.ChunkedArray:
     """Return the ids as text, without the spaces around them; an empty id becomes null."""
     if "material_id" not in table.column_names:
-        raise InputError(f"{origin} has no material_id column. It has: {first_few(table.column_names, 20)}")
+        raise _without_ids(table, origin)
     ids = pc.utf8_trim_whitespace(table["material_id"].cast(pa.string()))
     return pc.if_else(pc.equal(ids, ""), None, ids)
+
+
+def _without_ids(table: pa.Table, origin: str) -> InputError:
+    return InputError(f"{origin} has no material_id column. It has: {first_few(table.column_names, 20)}")
 
 
 def _from_structures(structures: Any) -> pa.Table:
@@ -187,14 +193,9 @@ def _tidy(table: pa.Table, origin: str) -> Materials:
     columns = {name: _as_flat_lists(table[name], name, origin) for name in STRUCTURE_COLUMNS}
     materials = Materials(table).with_columns(columns | {"material_id": read_id_column(table, origin)})
 
-    nameless = pd.isna(materials.ids)
-    if len(rows := np.flatnonzero(nameless & (materials.site_counts() > 0))):
+    if len(rows := np.flatnonzero(pd.isna(materials.ids) & (materials.site_counts() > 0))):
         raise InputError(f"{origin} has structures with no material_id, in rows {first_few(rows + 1)}")
-    repeated = pd.Index(materials.ids).duplicated() & ~nameless
-    if repeated.any():
-        _check_repeats_agree(materials, origin)
-        logger.warning("%s: %d rows repeat an earlier row exactly, and count once", origin, repeated.sum())
-    return materials.take(np.flatnonzero(~nameless & ~repeated)) if (nameless | repeated).any() else materials
+    return _without_repeats(materials, origin)
 
 
 def _as_flat_lists(column: pa.ChunkedArray, name: str, origin: str) -> pa.Array:
@@ -217,9 +218,17 @@ def _join_rows(nested: pa.LargeListArray) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(nested.values.offsets.take(nested.offsets), nested.values.values)
 
 
-def _check_repeats_agree(materials: Materials, origin: str) -> None:
-    rows = materials.take(np.flatnonzero(pd.Index(materials.ids).duplicated(keep=False)))
-    frame = rows.table.drop_columns(rows.defining_columns).to_pandas(ignore_metadata=True).astype(str)
-    distinct = frame.assign(lattice=rows.structure_hashes.to_pylist()).drop_duplicates()["material_id"]
-    if len(clashes := distinct[distinct.duplicated()].unique()):
-        raise InputError(f"{origin} has rows that share a material_id but differ: {first_few(clashes)}")
+def _without_repeats(materials: Materials, origin: str) -> Materials:
+    """Keep the first row of each id, after checking that the others equal it, and no row without an id."""
+    ids = pd.Index(materials.ids)
+    if (repeated := ids.duplicated() & ids.notna()).any():
+        rows = materials.take(np.flatnonzero(ids.duplicated(keep=False) & ids.notna()))
+        frame = rows.table.drop_columns(rows.defining_columns).to_pandas(ignore_metadata=True).astype(str)
+        distinct = frame.assign(lattice=rows.structure_hashes.to_pylist()).drop_duplicates()["material_id"]
+        if len(clashes := distinct[distinct.duplicated()].unique()):
+            raise RowError(
+                f"{origin} has rows that share a material_id but differ: {first_few(clashes)}", clashes[0]
+            )
+        logger.warning("%s: %d rows repeat an earlier row exactly, and count once", origin, repeated.sum())
+    unwanted = repeated | ids.isna()
+    return materials.take(np.flatnonzero(~unwanted)) if unwanted.any() else materials

@@ -47,16 +47,16 @@ def trace(old_ids: Sequence[str], ids: ArrayLike, former: Sequence[str | None] |
     new = pd.Index(ids, dtype=object)
     positions: Ints = new.get_indexer(pd.Index(old_ids, dtype=object))
     if lost := np.flatnonzero(positions < 0).tolist():
-        loose = new.map(_loosely)
+        loose = new.map(loosely)
         unique = np.flatnonzero(~loose.duplicated(keep=False))
-        wanted = {_loosely(old_ids[row]) for row in lost}
+        wanted = {loosely(old_ids[row]) for row in lost}
         known = {
             name: position
             for position, tasks in enumerate(former or ())
             for name in map(mp_id, (tasks or "").split())
             if name in wanted
         } | dict(zip(loose[unique], unique.tolist(), strict=True))
-        positions[lost] = [known.get(_loosely(old_ids[row]), -1) for row in lost]
+        positions[lost] = [known.get(loosely(old_ids[row]), -1) for row in lost]
     return positions
 
 
@@ -76,6 +76,7 @@ def match_old_ids(
     return is_old, [old_ids[row] for row in np.flatnonzero(positions < 0).tolist()]
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """Return what all the spellings of an id have in common."""
     name = without_extension(name).casefold()
     return mp_id(name) if name.startswith(("mp-", "mvc-")) else name

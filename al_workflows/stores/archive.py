@@ -3,7 +3,9 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, is_dataclass
+from functools import cache
 from hashlib import sha256
+from importlib.metadata import distributions
 from typing import Any, TypeVar
 
 from al_workflows.errors import StoreError, without_credentials
@@ -18,6 +20,17 @@ def make_key(method: str, *inputs: object) -> str:
     """Hash a method, named with its version, together with everything that its result depends on."""
     text = json.dumps([method, *inputs], sort_keys=True, default=_settings_of)
     return sha256(text.encode()).hexdigest()[:32]
+
+
+def fit_key(method: str, *inputs: object) -> str:
+    """Return the key of a result that rests on a fit, and so on the versions of the models' libraries."""
+    return make_key(method, _library_versions(), *inputs)
+
+
+@cache
+def _library_versions() -> list[str]:
+    names = ("scikit-learn", "xgboost", "xgboost-cpu")
+    return [found.version for name in names for found in distributions(name=name)]
 
 
 def _settings_of(value: Any) -> list[object]:

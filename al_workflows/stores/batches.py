@@ -8,6 +8,8 @@ from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.dft_documents import BatchDoc, CampaignDoc, Order
 
 _ORDERS = TypeAdapter(list[Order])
+# Each round needs all the earlier orders. A blob never changes, so a process reads it once.
+_orders_by_blob: dict[str, list[Order]] = {}
 
 
 def campaign_key(name: str) -> str:
@@ -22,7 +24,9 @@ def put_orders(archive: Archive, orders: Sequence[Order]) -> str:
 
 def get_orders(archive: Archive, batch: BatchDoc) -> list[Order]:
     """Return a round's orders, in the order that they were picked."""
-    return _ORDERS.validate_json(archive.blobs.get(batch.orders))
+    if batch.orders not in _orders_by_blob:
+        _orders_by_blob[batch.orders] = _ORDERS.validate_json(archive.blobs.get(batch.orders))
+    return list(_orders_by_blob[batch.orders])
 
 
 def get_rounds(archive: Archive, campaign: CampaignDoc) -> list[BatchDoc]:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from al_workflows.materials import SYMBOLS
-from al_workflows.stores.documents import ReasonCount, Result
+from al_workflows.stores.documents import Result
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
@@ -89,7 +89,7 @@ class CalculationDoc(Result):
 Role = Literal["selected", "test", "calibration"]
 
 
-class Order(BaseModel):
+class Order(BaseModel, frozen=True):
     """A material whose labels were asked for."""
 
     material_id: str
@@ -145,5 +145,4 @@ class CampaignDoc(Result):
     )
     scatter: float | None = Field(None, description="The calibration's held-out RMS difference.")
     calibrated_to: str | None = None
-    left_out: list[ReasonCount] = []
     dropped: str | None = Field(None, description="Blob: each candidate that cannot be chosen, and why.")

@@ -15,7 +15,7 @@ from al_workflows.materials import READ_ERROR, element_symbols
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.datasets import take_materials
 from al_workflows.stores.dft_documents import CampaignDoc
-from al_workflows.stores.documents import Curve, DatasetDoc, RankingDoc, RunDoc, SplitDoc
+from al_workflows.stores.documents import Curve, DatasetDoc, RankingDoc, RunDoc
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,14 @@ def attempt_key(name: str) -> str:
     return make_key("attempt", name)
 
 
+def named_results(archive: Archive) -> list[RunDoc | CampaignDoc]:
+    """Return the stored runs and campaigns."""
+    return [*archive.search(RunDoc), *archive.search(CampaignDoc)]
+
+
 def run_names(archive: Archive) -> list[str]:
     """Return the names of the stored runs and campaigns."""
-    return [doc.name for kind in (RunDoc, CampaignDoc) for doc in archive.search(kind)]  # type: ignore[attr-defined]
+    return [doc.name for doc in named_results(archive)]
 
 
 def run_key(name: str) -> str:
@@ -61,8 +66,13 @@ def run_key(name: str) -> str:
     return make_key("run", name)
 
 
-def finished_run(archive: Archive, name: str) -> tuple[RunDoc, SplitDoc]:
-    """Return a finished run and its split."""
+def runs_named(archive: Archive, name: str) -> list[RunDoc]:
+    """Return the runs of the study with this name, or else the run with it."""
+    return archive.search(RunDoc, group=name) or archive.search(RunDoc, name=name)
+
+
+def finished_run(archive: Archive, name: str) -> RunDoc:
+    """Return the run with this name, which must have finished."""
     run = archive.find(RunDoc, run_key(name))
     if run is None:
         if members := archive.search(RunDoc, group=name):
@@ -72,7 +82,7 @@ def finished_run(archive: Archive, name: str) -> tuple[RunDoc, SplitDoc]:
         raise unknown("run", name, (other.name for other in archive.search(RunDoc)))
     if run.split is None:
         raise InputError(f"the run {name!r} has not finished: repeat its command to resume it")
-    return run, run.split
+    return run
 
 
 def find_curve(run: RunDoc, *, strategy: str, model: str | None) -> Curve:

@@ -3,16 +3,14 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from al_workflows.errors import InputError, unknown
+from al_workflows.parallel import slices
 from al_workflows.stores.archive import Archive
 from al_workflows.stores.batches import get_orders
 from al_workflows.stores.dft_documents import BatchDoc, CampaignDoc
-from al_workflows.stores.documents import RunDoc
-from al_workflows.stores.queries import attempt_key, run_names
-
-Document = dict[str, Any]
+from al_workflows.stores.embedded import Document
+from al_workflows.stores.queries import attempt_key, run_names, runs_named
 
 _KEY = re.compile(r'"([0-9a-f]{32})"')
 _BLOB = re.compile(r'"([0-9a-f]{64}-\d+)"')
@@ -71,7 +69,7 @@ def delete_run(archive: Archive, name: str) -> tuple[int, int]:
 
 
 def _roots(archive: Archive, name: str) -> list[Document]:
-    runs = archive.search(RunDoc, group=name) or archive.search(RunDoc, name=name)
+    runs = runs_named(archive, name)
     named = [*runs, *archive.search(CampaignDoc, name=name)]
     if not named:
         raise unknown("run", name, run_names(archive))
@@ -103,7 +101,7 @@ def _blobs_of(documents: Iterable[Document]) -> set[str]:
 
 def _fetch(archive: Archive, keys: Iterable[str]) -> list[Document]:
     wanted = sorted(keys)
-    pages = (wanted[start : start + _KEYS_PER_QUERY] for start in range(0, len(wanted), _KEYS_PER_QUERY))
+    pages = (wanted[page] for page in slices(len(wanted), _KEYS_PER_QUERY))
     return [
         _without_id(doc) for page in pages for doc in archive.store.docs_store.query({"uuid": {"$in": page}})
     ]

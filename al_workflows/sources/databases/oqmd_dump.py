@@ -18,7 +18,7 @@ from pyarrow import csv
 
 from al_workflows.errors import InputError, first_few
 from al_workflows.materials import READ_ERROR
-from al_workflows.sources.cells import atomic_number
+from al_workflows.sources.cells import FULL_OCCUPANCY, atomic_number
 from al_workflows.sources.databases.download import cache_folder
 from al_workflows.sources.unpacking import open_bytes
 
@@ -155,7 +155,7 @@ def _join(folder: Path) -> pa.Table:
     atoms = atoms.take(np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1]))
     codes, symbols = pd.factorize(atoms["element_id"].fill_null("").to_pandas())
     numbers = np.array(list(map(atomic_number, symbols)), np.int64)[codes] * ~(
-        atoms["occupancy"].to_numpy() < 0.999
+        atoms["occupancy"].to_numpy() < FULL_OCCUPANCY
     )
 
     def side_by_side(table: pa.Table, names: list[str]) -> object:

@@ -20,8 +20,8 @@ from al_workflows.stores.dft_documents import CalculationDoc, CellDoc, Order
 
 def check_recipe(recipe: Recipe, elements: Collection[str], targets: Sequence[str]) -> None:
     """Refuse labels that a recipe cannot give, and elements that have no reference."""
-    for target in {*targets} - {*recipe.labels}:
-        raise InputError(f"{recipe.name} gives {' and '.join(recipe.labels)}, not {target}")
+    if others := sorted({*targets} - {*recipe.labels}):
+        raise InputError(f"{recipe.name} gives {' and '.join(recipe.labels)}, not {others[0]}")
     if "e_form" in targets:
         recipe.require(elements, recipe.tabulated_references() or ground_states.ELEMENTS, "reference energy")
 

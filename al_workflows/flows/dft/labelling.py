@@ -11,10 +11,10 @@ from al_workflows.dft.catalog import RecipeLike, resolve_recipe
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError
 from al_workflows.features.voronoi import tessellation_defects
-from al_workflows.flows.calculating import calculations_then
+from al_workflows.flows.dft.calculating import calculations_then
+from al_workflows.flows.dft.orders import Planner, check_recipe
 from al_workflows.flows.inputs import MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive
-from al_workflows.flows.orders import Planner, check_recipe
 from al_workflows.materials import dropped_table
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.batches import put_orders

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.dft.calibration import MIN_MATERIALS, Calibration, calibrate, covering
-from al_workflows.dft.catalog import GivenLabels
+from al_workflows.dft.catalog import LOOKUP, GivenLabels
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError, first_few
 from al_workflows.evaluation.curves import measure
 from al_workflows.evaluation.labels import read_targets
-from al_workflows.flows.campaign_settings import Limits, Sampling
-from al_workflows.flows.labelling import Plan
+from al_workflows.flows.dft.campaign_settings import Limits, Sampling
+from al_workflows.flows.dft.labelling import Plan
+from al_workflows.flows.dft.orders import Planner, label_rows
 from al_workflows.flows.offers import Offer, read_offer
-from al_workflows.flows.orders import Planner, label_rows
 from al_workflows.materials import SYMBOLS, dropped_table, element_fractions, holds_any, site_cost
 from al_workflows.models.inputs import stack
 from al_workflows.models.spec import ModelSpec
@@ -30,7 +30,7 @@ from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.batches import get_orders, get_rounds, put_orders
 from al_workflows.stores.datasets import take_materials
 from al_workflows.stores.dft_documents import BatchDoc, CalculationDoc, CampaignDoc, Order, Role
-from al_workflows.stores.documents import DatasetDoc, FeatureSet, ReasonCount, SplitDoc
+from al_workflows.stores.documents import DatasetDoc, FeatureSet, SplitDoc
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Campaign:
         self.rounds = get_rounds(archive, doc)
         self.is_exhausted = False
         """Whether `plan` has found no candidate left."""
-        self.is_lookup = isinstance(method.recipe, GivenLabels) and method.recipe.source == "lookup"
+        self.is_lookup = method.recipe == LOOKUP
 
     @cached_property
     def offer(self) -> Offer:
@@ -101,7 +101,7 @@ class Campaign:
             return self._order({"calibration": self._to_recalculate()}, str(self.doc.data), earlier)
         is_open = offer.reasons == ""
         is_open[[order.row for order in earlier if order.role != "calibration"]] = False
-        for batch in self.rounds:
+        for batch in (batch for batch in self.rounds if batch.n_passed_over):
             passed = self.archive.blobs.get_table(batch.passed_over)["material_id"]
             is_open &= ~pc.is_in(offer.columns["material_id"], passed).to_numpy()
         if self.doc.shifts:
@@ -212,9 +212,7 @@ class Campaign:
     def list_left_out(self) -> None:
         """Record the candidates that cannot be chosen."""
         dropped = dropped_table(self.offer.columns["material_id"].to_numpy(), self.offer.reasons)
-        counts = Counter(dropped["reason"].to_pylist()).most_common()
-        left_out = [ReasonCount(reason=reason, count=count) for reason, count in counts]
-        self.update(left_out=left_out, dropped=self.archive.blobs.put_table(dropped))
+        self.update(dropped=self.archive.blobs.put_table(dropped))
 
     def _order(self, by_role: dict[Role, Ints], dataset: str, earlier: list[Order]) -> Plan:
         """Order the picks that are no copies, for as long as the budget lasts."""

@@ -12,8 +12,8 @@ from jobflow.core.reference import find_and_resolve_references
 
 from al_workflows.dft.recipe import CalculationError
 from al_workflows.errors import without_credentials
+from al_workflows.flows.dft.orders import stored_recipe
 from al_workflows.flows.jobs import DFT_MARK, archive_job, current_archive
-from al_workflows.flows.orders import stored_recipe
 from al_workflows.parallel import slices
 from al_workflows.stores.archive import Archive
 from al_workflows.stores.dft_documents import CalculationDoc, CellDoc

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from jobflow import Flow, Job, Maker, Response
 
 from al_workflows.dft.calibration import MIN_MATERIALS
-from al_workflows.dft.catalog import GivenLabels, RecipeLike, resolve_recipe, settings_text
+from al_workflows.dft.catalog import LOOKUP, GivenLabels, RecipeLike, resolve_recipe, settings_text
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError, first_few
 from al_workflows.evaluation.labels import read_targets, single_target
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
-from al_workflows.flows.calculating import calculations_then
-from al_workflows.flows.campaign_rounds import Campaign, Method
-from al_workflows.flows.campaign_settings import Limits, Sampling
+from al_workflows.flows.dft.calculating import calculations_then
+from al_workflows.flows.dft.campaign_rounds import Campaign, Method
+from al_workflows.flows.dft.campaign_settings import Limits, Sampling
+from al_workflows.flows.dft.orders import check_recipe
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import Key, MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
-from al_workflows.flows.orders import check_recipe
 from al_workflows.flows.runs import check_name
 from al_workflows.flows.splitting import split_job
 from al_workflows.materials import SYMBOLS, element_fractions
@@ -64,9 +64,9 @@ class CampaignMaker(Maker):
     @property
     def method(self) -> Method:
         """The settings, resolved."""
-        recipe = self.recipe if isinstance(self.recipe, GivenLabels) else resolve_recipe(self.recipe)
+        recipe = LOOKUP if self.recipe == LOOKUP.name else self.recipe
         return Method(
-            recipe,
+            recipe if isinstance(recipe, GivenLabels) else resolve_recipe(recipe),
             resolve_selector(self.strategy),
             resolve_model(self.model),
             self.sampling,
@@ -130,7 +130,7 @@ def describe_campaign(
         raise InputError(f"DFT needs structures, and {offered.name} has only features")
     if isinstance(recipe, Recipe):
         check_recipe(recipe, candidate_elements(archive, offered, maker.sampling), [target])
-    elif recipe.source == "lookup":
+    elif recipe == LOOKUP:
         single_target(archive.blobs.get_table(offered.columns), target)
     if data is None and maker.sampling.calibrate:
         raise InputError("calibration needs labelled data")
@@ -189,7 +189,7 @@ def _recipe_of(archive: Archive, data: DatasetDoc, maker: CampaignMaker, target:
     own = declared.pop() if declared else recipe.name
     if maker.sampling.calibrate and not data.has_structures:
         raise InputError(f"calibration needs structures, and {data.name} has only features")
-    if maker.sampling.calibrate or own.lower() == recipe.name.lower() or recipe.name == "lookup":
+    if maker.sampling.calibrate or own.lower() == recipe.name.lower() or recipe == LOOKUP:
         return own or data.name
     if not own:
         raise InputError(

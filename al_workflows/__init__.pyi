@@ -1,0 +1,29 @@
+from .commands.calculating import candidates as candidates
+from .commands.calculating import label as label
+from .commands.campaigning import campaign as campaign
+from .commands.campaigning import labels as labels
+from .commands.checking import doctor as doctor
+from .commands.choosing import prune as prune
+from .commands.choosing import select as select
+from .commands.databases import convert as convert
+from .commands.databases import datasets as datasets
+from .commands.databases import diff as diff
+from .commands.featurizing import featurize as featurize
+from .commands.learning import predict as predict
+from .commands.learning import train as train
+from .commands.managing import copy as copy
+from .commands.managing import delete as delete
+from .commands.managing import runs as runs
+from .commands.managing import status as status
+from .commands.querying import find as find
+from .commands.querying import overlap as overlap
+from .commands.querying import subset as subset
+from .commands.querying import to_structures as to_structures
+from .commands.replaying import replay as replay
+from .commands.results import report as report
+from .commands.running import Submission as Submission
+from .errors import InputError as InputError
+from .errors import JobError as JobError
+from .errors import StoreError as StoreError
+
+__version__: str

@@ -1,0 +1,12 @@
+from .dft.campaign_settings import Limits as Limits
+from .dft.campaign_settings import Sampling as Sampling
+from .dft.campaigning import CampaignMaker as CampaignMaker
+from .dft.labelling import LabelMaker as LabelMaker
+from .featurizing import FeaturizeMaker as FeaturizeMaker
+from .powerups import route as route
+from .pruning import PruneMaker as PruneMaker
+from .replaying import ReplayMaker as ReplayMaker
+from .selecting import Batch as Batch
+from .selecting import SelectMaker as SelectMaker
+from .studying import StudyMaker as StudyMaker
+from .training import TrainMaker as TrainMaker

@@ -1,0 +1,1 @@
+"""The flows that buy labels: of given structures, or round by round in a campaign."""
