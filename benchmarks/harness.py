@@ -16,6 +16,15 @@ from pymatgen.core import Structure
 
 from al_workflows.sources.loading import load
 
+# A child starts with its parent's peak memory as its own, so a small process stands between the two.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(chr(0), time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6)
+"""
+
 
 class Usage(NamedTuple):
     """What a command cost, and what it printed."""
@@ -74,13 +83,13 @@ def run_python(*arguments: object, cores: int | None = None) -> Usage:
     """Run a new interpreter on some of this machine's cores (Linux only)."""
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
     command = ["taskset", "--cpu-list", allowed, sys.executable, *map(str, arguments)]
-    started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, used = os.wait4(process.pid, 0)
-    if status:
+    ended = subprocess.run(
+        [sys.executable, "-S", "-c", _MEASURE, *command], stdout=subprocess.PIPE, text=True
+    )
+    if ended.returncode:
         sys.exit(f"{' '.join(command)} failed")
-    return Usage(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1e6, output)
+    output, _, figures = ended.stdout.rpartition("\0")
+    return Usage(*map(float, figures.split()), output)
 
 
 def perturbed_copies(size: int) -> pa.Table:

@@ -1,5 +1,4 @@
 import io
-import os
 import subprocess
 import sys
 from itertools import pairwise
@@ -11,6 +10,7 @@ import pytest
 import torch
 from alignn.graphs import build_undirected_edgedata, nearest_neighbor_edges
 from alignn_peer import package_output, whole_graphs
+from harness import run_python
 from jarvis.core.atoms import pmg_to_atoms
 from pymatgen.core import Lattice, Structure
 from small import BOOSTER, FOREST, NETWORK, PRUNE, QBC, many, replay
@@ -219,13 +219,12 @@ def test_twenty_thousand_cells_and_one_of_300_atoms_train_in_bounded_memory():
     large = al_workflows.convert({"large": (PEROVSKITE * (5, 4, 3)).perturb(0.05, seed=0)}).assign(e_form=0.0)
     small = al_workflows.convert([COPPER, PEROVSKITE]).assign(e_form=[0.0, 1.0])
     pd.concat([many(small, 20_000), large]).to_parquet("many.parquet")
-    script = (
-        "import al_workflows, small; al_workflows.train('many.parquet', target='e_form', model=small.NETWORK)"
-    )
-    process = subprocess.Popen([sys.executable, "-c", f"import sys; sys.path += {sys.path}; {script}"])
-    _, status, used = os.wait4(process.pid, 0)
-    assert status == 0
-    assert used.ru_maxrss < 2_500_000  # kB
+    script = f"""
+from al_workflows import train
+from al_workflows.models.catalog import ALIGNN
+train("many.parquet", target="e_form", model=ALIGNN.with_params({NETWORK.params}))
+"""
+    assert run_python("-c", script).peak_gb < 2.5
 
 
 def test_two_data_sets_in_one_folder_share_no_stale_graphs(alloys):

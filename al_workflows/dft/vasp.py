@@ -52,7 +52,10 @@ class VaspRecipe(Recipe):
         )
 
     def inputs(self, structure: Structure) -> dict[str, str]:
-        written = self._first_inputs().get_input_set(structure, potcar_spec=True)
+        with warnings.catch_warnings():
+            # A recipe follows its database, whatever pymatgen would advise.
+            warnings.filterwarnings("ignore", "LASPH = True should be set")
+            written = self._first_inputs().get_input_set(structure, potcar_spec=True)
         return {name: str(content) for name, content in written.items()}
 
     def pressure(self, structure: Structure, relaxed: Structure, run: Run) -> float:

@@ -1,11 +1,11 @@
 """The stored results. A field that names a blob holds its key; docs/storage.md gives the columns."""
 
 from datetime import UTC, datetime
+from importlib.metadata import version
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field
 
-from al_workflows import __version__
 from al_workflows.evaluation.curves import InformativeFraction, Metrics
 
 FORMAT_VERSION = 1
@@ -18,7 +18,7 @@ class Result(BaseModel):
 
     key: str = Field(description="A hash of the inputs, the settings and the method's version.")
     format_version: int = FORMAT_VERSION
-    package_version: str = __version__
+    package_version: str = version("al-workflows")
     created: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
 
