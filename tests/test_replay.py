@@ -12,6 +12,7 @@ import al_workflows
 from al_workflows import InputError
 from al_workflows.features import descriptors
 from al_workflows.features.kinds import KINDS
+from al_workflows.flows import ReplayMaker
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.pruning import Pruning
 from al_workflows.stores import archive, datasets
@@ -164,6 +165,12 @@ def test_each_model_prunes_for_itself_without_a_guide(alloys):
         al_workflows.subset("run", strategy="prune", model=m.name) for m in (BOOSTER, FOREST)
     )
     assert not by_booster.equals(by_forest)
+
+
+def test_the_fast_preset_prunes_for_a_forest_with_a_forest():
+    jobs = ReplayMaker(strategies=["prune"], models=["xgb", "xgb-fast", "rf"]).make("demo", "e_form").jobs
+    guides = [job.function_kwargs["strategy"].guide.name for job in jobs if job.name == "rank prune"]
+    assert guides == ["xgb-light", "rf-light"]
 
 
 def test_own_estimators_and_featurizers(alloys):

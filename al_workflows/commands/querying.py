@@ -52,7 +52,7 @@ def subset(
         One of: a share of the pool (0.2 by default), a number of materials, or the materials that one
         round placed, counted from 0.
     model
-        Needed only where each model pruned for itself, as in the ``paper`` preset.
+        Needed only where the run's models were pruned for by different guides.
     elements, chemsys, min_label, max_label
         Of that head, keep the materials with all these elements, with exactly the elements of a system
         such as ``"Fe-O"``, or with the target in this range.

@@ -64,6 +64,7 @@ class StrategyEntry(_Entry):
     batch_cap: Share | None = None
     stop_fraction: Share | None = None
     error_factor: float | None = Field(None, ge=0)
+    light: bool | None = None
     neighbours: int | None = Field(None, ge=2)
 
     def build(self, preset: str) -> Strategy:

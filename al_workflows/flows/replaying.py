@@ -159,9 +159,5 @@ class ReplayMaker(Maker):
 
 
 def _guided_by(strategy: Strategy, judge: ModelSpec) -> Strategy:
-    """Let a model prune for itself where pruning has no guide of its own, as in the paper."""
-    return (
-        replace(strategy, guide=judge)
-        if isinstance(strategy, Pruning) and strategy.guide is None
-        else strategy
-    )
+    """Give pruning the guide that suits a judge."""
+    return replace(strategy, guide=strategy.guide_for(judge)) if isinstance(strategy, Pruning) else strategy

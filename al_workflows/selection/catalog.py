@@ -25,7 +25,7 @@ _STRATEGIES: dict[str, list[Strategy]] = {
     ],
     "fast": [
         RandomSampling(),
-        Pruning(guide=XGB_LIGHT, batch_fraction=0.02, batch_cap=0.6, stop_fraction=0.02),
+        Pruning(light=True, batch_fraction=0.02, batch_cap=0.6, stop_fraction=0.02),
         QueryByCommittee(committee=(RF_LIGHT, XGB_LIGHT), **_LARGER_BATCHES),
         ForestUncertainty(guide=RF_LIGHT, **_LARGER_BATCHES),
         BoostingUncertainty(guide=XGB_LIGHT, **_LARGER_BATCHES),

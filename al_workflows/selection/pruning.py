@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from al_workflows.models.catalog import XGB
+from al_workflows.models.catalog import FOREST, RF_LIGHT, XGB, XGB_LIGHT
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.growing import MIN_START
 from al_workflows.selection.ranking import (
@@ -28,7 +28,9 @@ class Pruning(Strategy):
 
     name: str = "prune"
     guide: ModelSpec | None = None
-    """None lets each model of a replay prune for itself; elsewhere it means the paper's XGB."""
+    """None lets each model of a replay prune for itself; elsewhere the paper's XGB stands in for it."""
+    light: bool = False
+    """With no guide, a light forest prunes for a forest, and light boosting for any other model."""
     error_factor: float = 0.5
     """Drop errors below this multiple of the first round's held-out MAE."""
     batch_fraction: float = 0.01
@@ -42,6 +44,11 @@ class Pruning(Strategy):
     def best_first(self) -> bool:
         return False
 
+    def guide_for(self, judge: ModelSpec) -> ModelSpec:
+        """Return the model that prunes for a judge."""
+        twin = RF_LIGHT if judge.estimator == FOREST else XGB_LIGHT
+        return self.guide or (twin if self.light else judge)
+
     def next_round(self, prepared: Pool, history: Sequence[Round], rng: np.random.Generator) -> Round:
         features, labels, _ = prepared
         size = len(labels)
@@ -52,7 +59,7 @@ class Pruning(Strategy):
 
         held_out, training = np.split(rng.permutation(left), [len(left) // 5])
         training.sort()
-        model = (self.guide or XGB).fit(features[training], labels[training], seed=draw_seed(rng))
+        model = self.guide_for(XGB).fit(features[training], labels[training], seed=draw_seed(rng))
         errors = np.abs(model.predict(features[held_out]) - labels[held_out])
         threshold = history[0].threshold if history else self.error_factor * float(errors.mean())
 
