@@ -1,4 +1,7 @@
-"""Time each command as a command, as a Python function and as a flow, each in a new process and workspace."""
+"""Time each command as a command, as a Python function and as a flow, each in a new process and workspace.
+
+The materials are a random sample of the Materials Project, and the target is the band gap.
+"""
 
 import argparse
 import inspect
@@ -8,19 +11,20 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow.parquet as pq
-from harness import Usage, perturbed_copies, run_alw, run_python
+from harness import Usage, data_file, run_alw, run_python
 
 import al_workflows
 
-POOL, TARGET = "pool.parquet", {"target": "e_form"}
+POOL, TARGET = "pool.parquet", {"target": "band_gap"}
 # Each command's positional arguments and options. These start from an empty workspace.
 FROM_EMPTY = {
     "datasets": ([], {}),
     "convert": ([POOL], {"output": "out.extxyz"}),
     "diff": (["known.parquet", POOL], {"output": "out.csv"}),
-    "candidates": ([POOL], {"elements": "Mg,Al", "keep": "O", "max_sites": 4, "output": "out.json"}),
-    "label": (["known.parquet"], {"recipe": "vasp-jarvis", "dry_run": True}),
+    "candidates": ([POOL], {"elements": "Mg,Al", "keep": "O", "max_sites": 6, "output": "out.json"}),
+    "label": (["known.parquet"], TARGET | {"recipe": "vasp-mp", "dry_run": True}),
     "featurize": ([POOL], {"output": "out.parquet"}),
     "prune": ([POOL], TARGET | {"keep": 0.2, "output": "out.csv"}),
     "select": (["known.parquet"], TARGET | {"candidates": POOL, "n": 20, "output": "out.csv"}),
@@ -38,7 +42,7 @@ AFTER_REPLAY = {
     "status": (["run"], {}),
     "report": (["run"], {}),
     "subset": (["run"], {"strategy": "qbc", "output": "out.parquet"}),
-    "find": (["7"], {}),
+    "find": (["mp-149"], {}),
     "overlap": (["run:qbc", "run:prune"], {}),
     "copy": (["run"], {"to": "elsewhere"}),
     "delete": (["run"], {}),
@@ -46,12 +50,12 @@ AFTER_REPLAY = {
 COMMANDS = FROM_EMPTY | AFTER_CAMPAIGN | AFTER_REPLAY
 FLOWS = {
     "featurize": f"FeaturizeMaker().make({POOL!r})",
-    "prune": f"PruneMaker(keep=0.2).make({POOL!r}, 'e_form')",
-    "select": f"SelectMaker(batch=flows.Batch(20)).make('known.parquet', {POOL!r}, 'e_form')",
-    "train": f"TrainMaker().make({POOL!r}, 'e_form')",
+    "prune": f"PruneMaker(keep=0.2).make({POOL!r}, 'band_gap')",
+    "select": f"SelectMaker(batch=flows.Batch(20)).make('known.parquet', {POOL!r}, 'band_gap')",
+    "train": f"TrainMaker().make({POOL!r}, 'band_gap')",
     "campaign": "CampaignMaker(recipe='lookup', limits=flows.Limits(30), sampling=flows.Sampling(10))"
-    f".make('known.parquet', {POOL!r}, 'e_form', 'campaign')",
-    "replay": f"ReplayMaker().make({POOL!r}, 'e_form', run_name='run')",
+    f".make('known.parquet', {POOL!r}, 'band_gap', 'campaign')",
+    "replay": f"ReplayMaker().make({POOL!r}, 'band_gap', run_name='run')",
 }
 RUN_FLOW = """
 from jobflow import run_locally
@@ -82,7 +86,8 @@ def run(task: str, route: str) -> Usage:
 
 
 def time_all(size: int, options: argparse.Namespace) -> None:
-    table = perturbed_copies(size)
+    table = pq.read_table(data_file("mp_2019.parquet"))
+    table = table.take(np.random.default_rng(0).permutation(len(table))[:size])
     pq.write_table(table, POOL)
     pq.write_table(table.slice(0, size // 5), "known.parquet")
     campaign = {"data": "known.parquet", "candidates": POOL, "recipe": "lookup", "budget": 30, "batch": 10}

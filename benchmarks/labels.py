@@ -108,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--judge", default="xgb-fast")
+    parser.add_argument("--judge", default="xgb-single")
     parser.add_argument("--run-rivals", action="store_true", help="run and keep the rounds that are missing")
     options = parser.parse_args()
     runs = pd.DataFrame(

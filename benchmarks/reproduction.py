@@ -32,7 +32,8 @@ def main() -> None:
 
     for target, model in map(tasks.get, options.tasks):
         print(f"{target}, {model}: the paper has {PAPER[target, model]}")
-        for preset, models in (("fast", ["xgb-fast", model]), ("paper", [model])):
+        quick = ["xgb-fast"] if model == "xgb" else ["xgb-fast", model]
+        for preset, models in (("fast", quick), ("paper", [model])):
             study = {"strategies": ["prune"], "models": models, "fractions": FRACTIONS}
             result = al_workflows.replay(release, target=target, preset=preset, **study)
             table = result.analyses["subset_against_full"]

@@ -12,7 +12,7 @@ from al_workflows.evaluation.labels import read_targets
 from al_workflows.evaluation.splits import Split
 from al_workflows.features.environments import describe_environments
 from al_workflows.materials import Materials
-from al_workflows.models.catalog import XGB_FAST
+from al_workflows.models.catalog import XGB_SINGLE
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import Pool
@@ -36,7 +36,7 @@ class Task(NamedTuple):
     id_test: Pool
     ood_test: Pool
 
-    def rmses(self, order: np.ndarray, fraction: float, model: ModelSpec = XGB_FAST) -> tuple[float, float]:
+    def rmses(self, order: np.ndarray, fraction: float, model: ModelSpec = XGB_SINGLE) -> tuple[float, float]:
         """Return the ID and OOD RMSE of a model fitted on the head of an order; NaN without an OOD set."""
         rows = np.sort(order[: head_size(fraction, len(self.pool.labels))])
         fitted = model.fit(self.pool.features[rows], self.pool.labels[rows], seed=0)

@@ -186,15 +186,13 @@ def candidates(
     known = load(data).materials
     if not known.has_structures:
         raise InputError("candidates are made from structures, and this table has only features")
-    reasons = tessellation_defects(known)
-    usable = known.take(np.flatnonzero(reasons == ""))
-    fractions = element_fractions(usable.compositions())
-    is_parent = (usable.site_counts() <= max_sites) & (
-        (fractions > 0).sum(axis=1) <= (max_elements or np.inf)
-    )
+    fractions = element_fractions(known.compositions())
+    is_parent = (known.site_counts() <= max_sites) & ((fractions > 0).sum(axis=1) <= (max_elements or np.inf))
     # A larger cell is no parent, but a candidate could still be a copy of it.
     may_be_met = ~holds_any(fractions, ~np.isin(SYMBOLS, [*palette, *kept]))
-    parents, others = (usable.take(np.flatnonzero(rows)) for rows in (is_parent, may_be_met))
+    reasons, used = known.defects(), np.flatnonzero(is_parent | may_be_met)
+    reasons[used] = tessellation_defects(known.take(used))
+    parents, others = (known.take(np.flatnonzero(rows & (reasons == ""))) for rows in (is_parent, may_be_met))
     made = substitute(
         zip(parents.ids, parents.structures(), strict=True), palette, keep=kept, known=others.structures()
     )

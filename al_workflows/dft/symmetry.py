@@ -1,5 +1,6 @@
 """A crystal's symmetry, from spglib."""
 
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,7 @@ def standard_primitive(structure: Structure) -> Structure:
 
 
 def _ask(function: Callable[..., Any], cell: Any, **options: Any) -> Any:
+    os.environ.setdefault("SPGLIB_WARNING", "OFF")  # it would print each tolerance that it gives up
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Set OLD_ERROR_HANDLING")
         return function(cell, **options)

@@ -21,10 +21,14 @@ _PAPER_XGB = {
     "colsample_bylevel": 0.5,
 }
 _ONE_TREE_A_ROUND = {**_PAPER_XGB, "num_parallel_tree": 1}
+# With one tree a round, the paper's steps fit the noise of a pruned set.
+# Smaller steps of deeper trees act more like its four trees a round.
+_STEADY = {**_ONE_TREE_A_ROUND, "max_depth": 7, "reg_lambda": 2}
 
 RF = ModelSpec("rf", FOREST, {"n_estimators": 100, "max_features": 0.3})
 XGB = ModelSpec("xgb", BOOSTING, _PAPER_XGB)
-XGB_FAST = ModelSpec("xgb-fast", BOOSTING, {**_ONE_TREE_A_ROUND, "max_bin": 64})
+XGB_SINGLE = ModelSpec("xgb-single", BOOSTING, {**_ONE_TREE_A_ROUND, "max_bin": 64})
+XGB_FAST = ModelSpec("xgb-fast", BOOSTING, {**_STEADY, "learning_rate": 0.04, "max_bin": 64})
 KERNEL = ModelSpec("kernel", "al_workflows.models.kernel_ridge:KernelRidge", reads="environments")
 ENSEMBLE = ModelSpec("ensemble", "al_workflows.models.ensemble:Ensemble", reads="environments")
 ALIGNN = ModelSpec("alignn", ALIGNN_CLASS, reads="graphs")
@@ -37,10 +41,12 @@ XGB_PLAIN = ModelSpec(
 # Guides only have to order materials, so they can be far cheaper than judges.
 RF_LIGHT = ModelSpec("rf-light", FOREST, {"n_estimators": 32, "max_features": 0.1})
 XGB_LIGHT = ModelSpec(
-    "xgb-light", BOOSTING, {**_ONE_TREE_A_ROUND, "n_estimators": 300, "learning_rate": 0.15, "max_bin": 32}
+    "xgb-light", BOOSTING, {**_STEADY, "n_estimators": 300, "learning_rate": 0.08, "max_bin": 32}
 )
 XGB_TINY = ModelSpec(
-    "xgb-tiny", BOOSTING, {**XGB_LIGHT.params, "n_estimators": 120, "learning_rate": 0.2, "max_depth": 5}
+    "xgb-tiny",
+    BOOSTING,
+    {**_ONE_TREE_A_ROUND, "n_estimators": 120, "learning_rate": 0.2, "max_depth": 5, "max_bin": 32},
 )
 EXTRA_TREES = ModelSpec(
     "extra-trees", FOREST, {"n_estimators": 24, "max_features": 0.2, "random_splits": True}
@@ -52,6 +58,7 @@ MODELS = {
         RF,
         XGB,
         XGB_FAST,
+        XGB_SINGLE,
         RF_LIGHT,
         XGB_LIGHT,
         XGB_TINY,

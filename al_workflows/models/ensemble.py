@@ -6,13 +6,13 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from al_workflows.arrays import Floats
-from al_workflows.models.catalog import KERNEL, XGB_FAST
+from al_workflows.models.catalog import KERNEL, XGB_SINGLE
 from al_workflows.models.inputs import Rows
 from al_workflows.models.state import from_arrays, to_arrays
 
 
 class Ensemble(RegressorMixin, BaseEstimator):
-    """A weighted mean of the ``kernel`` and ``xgb-fast`` models, whose errors differ."""
+    """A weighted mean of the ``kernel`` and ``xgb-single`` models, whose errors differ."""
 
     reads = KERNEL.reads
 
@@ -21,7 +21,7 @@ class Ensemble(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Rows, y: Floats) -> Self:
-        self.members_ = [spec.fit(X, y, seed=self.random_state or 0) for spec in (KERNEL, XGB_FAST)]
+        self.members_ = [spec.fit(X, y, seed=self.random_state or 0) for spec in (KERNEL, XGB_SINGLE)]
         return self
 
     def predict(self, X: Rows) -> Floats:
@@ -37,6 +37,6 @@ class Ensemble(RegressorMixin, BaseEstimator):
         """Take on the state that `to_arrays` returned."""
         self.members_ = [
             from_arrays(KERNEL, arrays, "kernel.", n_features),
-            from_arrays(XGB_FAST, arrays, "boosting.", n_features),
+            from_arrays(XGB_SINGLE, arrays, "boosting.", n_features),
         ]
         return self
