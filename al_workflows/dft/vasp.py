@@ -19,7 +19,7 @@ from monty.serialization import loadfn
 from pymatgen.analysis.compatibility import MaterialsProject2020Compatibility
 from pymatgen.core import Structure
 from pymatgen.io.vasp.inputs import Kpoints, Potcar
-from pymatgen.io.vasp.sets import MPRelaxSet, VaspInputSet
+from pymatgen.io.vasp.sets import BadInputSetWarning, MPRelaxSet, VaspInputSet
 
 from al_workflows.dft.recipe import Outcome, Recipe, Run, mean_normal, packaged_table, require_success
 from al_workflows.errors import InputError
@@ -54,7 +54,7 @@ class VaspRecipe(Recipe):
     def inputs(self, structure: Structure) -> dict[str, str]:
         with warnings.catch_warnings():
             # A recipe follows its database, whatever pymatgen would advise.
-            warnings.filterwarnings("ignore", "LASPH = True should be set")
+            warnings.simplefilter("ignore", BadInputSetWarning)
             written = self._first_inputs().get_input_set(structure, potcar_spec=True)
         return {name: str(content) for name, content in written.items()}
 
