@@ -25,7 +25,7 @@ from al_workflows.dft.catalog import resolve_recipe
 from al_workflows.dft.makers import EmtRelaxMaker
 from al_workflows.dft.pwx import _require_convergence, band_gap
 from al_workflows.dft.recipe import CalculationError
-from al_workflows.dft.symmetry import space_group
+from al_workflows.dft.symmetry import Outline, space_group
 from al_workflows.dft.vasp import VaspRecipe
 
 
@@ -217,6 +217,15 @@ def test_references_are_ground_states():
     assert len(ground_states.ELEMENTS) == 91
     with pytest.raises(InputError, match="no reference energy for Am"):
         al_workflows.label([YB_OXIDE.copy().replace_species({"Yb": "Am"})], recipe="vasp-jarvis")
+
+
+@pytest.mark.parametrize("structure", [SILICON, HEMATITE, MG2SI], ids=lambda each: each.reduced_formula)
+def test_an_outline_survives_what_the_matcher_forgives(structure):
+    other = structure * [[1, 1, 0], [0, 2, 0], [0, 1, 1]]
+    other.apply_strain([0.001, -0.001, 0]).scale_lattice(3 * structure.volume).perturb(0.002, seed=0)
+    assert StructureMatcher(0.01, 0.01, 0.5).fit(structure, other)
+    assert Outline.of(structure).resembles(Outline.of(other))
+    assert not Outline.of(structure).resembles(Outline.of(structure.copy().apply_strain([0.3, 0, 0])))
 
 
 def test_a_gap_is_counted_in_electrons():

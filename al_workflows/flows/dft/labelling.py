@@ -15,7 +15,7 @@ from al_workflows.flows.dft.calculating import calculations_then
 from al_workflows.flows.dft.orders import Planner, check_recipe
 from al_workflows.flows.inputs import MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive
-from al_workflows.materials import dropped_table
+from al_workflows.materials import SYMBOLS, dropped_table
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.batches import put_orders
 from al_workflows.stores.datasets import take_materials
@@ -101,8 +101,8 @@ def check_plan(plan: Plan, recipe: Recipe, budget: int | None) -> None:
             f"that needs {len(plan.calculations):,} calculations, references included, "
             f"and the budget is {budget:,}"
         )
-    for elements in {doc.start.structure().symbol_set for doc in plan.calculations}:
-        recipe.check_installed(elements)
+    for numbers in {frozenset(doc.start.numbers) for doc in plan.calculations}:
+        recipe.check_installed(sorted(SYMBOLS[number] for number in numbers))
 
 
 def order_labels(

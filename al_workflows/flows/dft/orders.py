@@ -12,6 +12,7 @@ from pymatgen.core import Composition, Structure
 from al_workflows.dft import ground_states
 from al_workflows.dft.catalog import GivenLabels, settings_text
 from al_workflows.dft.recipe import Recipe
+from al_workflows.dft.symmetry import Outline
 from al_workflows.errors import InputError
 from al_workflows.materials import site_cost
 from al_workflows.stores.archive import Archive, make_key
@@ -47,6 +48,7 @@ class Planner:
         self.planned: dict[str, CalculationDoc] = {}
         """What the accepted orders still have to calculate."""
         self._families: dict[str, list[CalculationDoc]] = {}
+        self._outlines: dict[str, Outline] = {}
         relaxes = isinstance(recipe, GivenLabels) or recipe.relaxes
         tolerance = 0.01 if relaxes else 1e-4
         self._matcher = StructureMatcher(tolerance, tolerance, 50 * tolerance, scale=relaxes)
@@ -113,7 +115,8 @@ class Planner:
             self._families[family] = [doc.without_failures() if self.retrying else doc for doc in stored]
         cell, relatives = CellDoc.of(structure), self._families[family]
         found = next((doc for doc in relatives if doc.start == cell), None) or next(
-            (doc for doc in relatives if self._is_same(structure, doc)), None
+            (doc for doc in relatives if self._is_same(cell, doc.start) or self._is_same(cell, doc.final)),
+            None,
         )
         if found is None:
             found = self._new(name, structure, recipe, family)
@@ -134,8 +137,15 @@ class Planner:
             cost=float(site_cost(len(structure))),
         )
 
-    def _is_same(self, structure: Structure, doc: CalculationDoc) -> bool:
-        return any(cell and self._matcher.fit(structure, cell.structure()) for cell in (doc.start, doc.final))
+    def _is_same(self, one: CellDoc, other: CellDoc | None) -> bool:
+        if other is None or not self._outline(one).resembles(self._outline(other)):
+            return False
+        return bool(self._matcher.fit(one.structure(), other.structure()))
+
+    def _outline(self, cell: CellDoc) -> Outline:
+        if (text := cell.model_dump_json()) not in self._outlines:
+            self._outlines[text] = Outline.of(cell.structure())
+        return self._outlines[text]
 
 
 def stored_recipe(doc: CalculationDoc) -> Recipe:
