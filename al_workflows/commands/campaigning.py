@@ -203,7 +203,7 @@ def _import(archive: Archive, doc: CampaignDoc, data: Data) -> CampaignDoc:
             f"these labels are from {first_few(sorted(others))}, and the campaign's are from {doc.recipe}"
         )
     ids = table["material_id"].to_pylist()
-    (_, values, reasons) = read_targets(table, doc.target)
+    _, values, reasons = read_targets(table, doc.target)
     positions = trace(ids, list(waiting))
     if strangers := [name for name, position in zip(ids, positions, strict=True) if position < 0]:
         raise InputError(f"the waiting batch does not have {first_few(strangers)}")

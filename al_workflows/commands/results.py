@@ -15,7 +15,7 @@ from al_workflows.stores.archive import Archive
 from al_workflows.stores.batches import campaign_key
 from al_workflows.stores.dft_documents import CampaignDoc
 from al_workflows.stores.documents import RunDoc
-from al_workflows.stores.queries import finished_run
+from al_workflows.stores.queries import finished_run, runs_named
 from al_workflows.stores.workspace import open_archive, workspace_folder
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def report(
         if campaign := archive.find(CampaignDoc, campaign_key(run)):
             result = write_campaign_report(archive, campaign, output, workspace)
         else:
-            names = sorted(member.name for member in archive.search(RunDoc, group=run)) or [run]
+            names = sorted(member.name for member in runs_named(archive, run)) or [run]
             result = write_report(
                 archive, run, [finished_run(archive, name) for name in names], output, workspace
             )

@@ -160,4 +160,6 @@ class ReplayMaker(Maker):
 
 def _guided_by(strategy: Strategy, judge: ModelSpec) -> Strategy:
     """Give pruning the guide that suits a judge."""
-    return replace(strategy, guide=strategy.guide_for(judge)) if isinstance(strategy, Pruning) else strategy
+    if not isinstance(strategy, Pruning):
+        return strategy
+    return replace(strategy, guide=strategy.guide_for(judge), light=False)

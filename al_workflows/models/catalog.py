@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
-from al_workflows.errors import InputError, require_extra, unknown
+from al_workflows.errors import InputError, require_extra, require_known
 from al_workflows.models.spec import ALIGNN_CLASS, ModelSpec, Regressor
 
 BOOSTING = "xgboost.sklearn:XGBRegressor"
@@ -79,8 +79,7 @@ def resolve_model(model: ModelLike) -> ModelSpec:
         return model
     if not isinstance(model, str):
         return ModelSpec.from_estimator(model)
-    if model.lower() not in MODELS:
-        raise unknown("model", model, MODELS)
+    require_known("model", [model.lower()], MODELS)
     if MODELS[model.lower()] is ALIGNN:
         require_extra("alignn", "torch", "alignn")
     return MODELS[model.lower()]

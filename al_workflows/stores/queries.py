@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from al_workflows.arrays import Floats, Mask
-from al_workflows.errors import InputError, first_few, unknown
+from al_workflows.errors import InputError, first_few, require_known, unknown
 from al_workflows.evaluation.labels import read_labels
 from al_workflows.materials import READ_ERROR, element_symbols
 from al_workflows.stores.archive import Archive, make_key
@@ -93,8 +93,7 @@ def find_curve(run: RunDoc, *, strategy: str, model: str | None) -> Curve:
     models = [curve.model for curve in curves]
     if model is None and len({curve.ranking for curve in curves}) > 1:
         raise InputError(f"{strategy} has a ranking for each of {', '.join(models)}: name one with --model")
-    if model is not None and model not in models:
-        raise unknown("model", model, models)
+    require_known("model", [model] if model else [], models)
     return curves[models.index(model) if model else 0]
 
 

@@ -239,8 +239,8 @@ class Campaign:
                 passed[name] = order.failure or f"it is a copy of {owners[order.calculation]}"
             elif len(needed) <= calculations_left and cost <= cost_left:
                 planner.accept(needed)
-                calculations_left = calculations_left - len(needed)
-                cost_left = cost_left - cost
+                calculations_left -= len(needed)
+                cost_left -= cost
                 owners[order.calculation] = name
                 orders.append(order.model_copy(update={"row": row, "role": role}))
         due = list(planner.planned.values())
@@ -316,7 +316,7 @@ class Campaign:
         return rows[covering(fractions[rows], costs[rows], n=self.method.sampling.calibrate, rng=rng)]
 
     def _calibrate(self, orders: list[Order]) -> None:
-        (fractions, _, known) = self._known
+        fractions, _, known = self._known
         rows = [order.row for order in orders]
         shifts, scatter = calibrate(
             fractions[rows], np.array([order.label for order in orders]), known[rows], self.doc.target
