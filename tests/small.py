@@ -64,7 +64,7 @@ class Counting(Recipe):
     faults: list = field(default_factory=list)
 
     def calculate(self, structure, run):
-        fault = [*self.faults, *[None] * 999][len(CALCULATED)]
+        fault = dict(enumerate(self.faults)).get(len(CALCULATED))
         CALCULATED.append((len(structure), structure.volume))
         if fault in ("crash", "unconverged"):
             raise (

@@ -336,6 +336,8 @@ def test_a_round_of_a_thousand_labels_keeps_every_document_small(cluster):
     )
     cluster.work("__none__")
     assert cluster.pad.fireworks.count_documents({"state": "READY", "spec._category": "dft"}) == 1000
+    cluster.work()
+    assert len(al_workflows.labels("c")) == 1000
     assert cluster.largest_document() < 500_000
 
 
