@@ -159,6 +159,8 @@ def test_materials_with_holes_in_their_element_data_are_counted_and_reach_every_
 
 def test_each_model_prunes_for_itself_without_a_guide(alloys):
     replay(alloys, strategies=[Pruning(batch_fraction=0.2)], models=[BOOSTER, FOREST])
+    with pytest.raises(InputError, match="unknown model"):
+        al_workflows.subset("run", strategy="prune", model="")
     with pytest.raises(InputError, match="name one with --model"):
         al_workflows.subset("run", strategy="prune")
     by_booster, by_forest = (

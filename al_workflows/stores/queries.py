@@ -93,7 +93,7 @@ def find_curve(run: RunDoc, *, strategy: str, model: str | None) -> Curve:
     models = [curve.model for curve in curves]
     if model is None and len({curve.ranking for curve in curves}) > 1:
         raise InputError(f"{strategy} has a ranking for each of {', '.join(models)}: name one with --model")
-    require_known("model", [model] if model else [], models)
+    require_known("model", [] if model is None else [model], models)
     return curves[models.index(model) if model else 0]
 
 
