@@ -7,12 +7,14 @@ The paper's strategies take hours, so their rounds are kept in ``rivals/`` and r
 import argparse
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.stats import gmean
 from tasks import TASKS, Task, load_task, size_at
 
 from al_workflows.evaluation.curves import head_size
@@ -78,36 +80,40 @@ def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
         needed = [
             size_at(ours[share], [*rival, 1], [*rival.values(), whole]) / share for share in RATIO_SIZES
         ]
-        return float(np.exp(np.log(needed).mean()))
+        return gmean(needed)
 
-    random, figures = curve("random", shuffled, RIVAL_SIZES), {}
+    random, figures = curve("random", shuffled, RIVAL_SIZES), defaultdict(list)
     for strategy, rival in RIVAL_OF.items():
-        # Pruning always ranks the whole pool, so its twin is timed on the whole pool too.
-        head = size if rival == "prune" else head_size(OUR_SIZES[-1], size)
-        started = time.process_time()
-        order = rank(resolve_strategy(strategy), task.pool, seed=seed, head=head).positions
-        seconds = figures[f"{strategy} CPU s"] = time.process_time() - started
-        ours = curve(strategy, order, OUR_SIZES)
-        figures[f"random / {strategy}"] = ratio(ours, random)
         try:
             their_order, their_seconds = rival_order(name, task, rival, seed, run=options.run_rivals)
+            theirs = curve(rival, their_order, RIVAL_SIZES)
         except NotKeptError:
-            continue
-        theirs = curve(rival, their_order, RIVAL_SIZES)
-        figures[f"{rival} / {strategy}"] = ratio(ours, theirs)
-        if rival == "prune":
-            figures["CPU of prune / ours"] = their_seconds / seconds
-        else:
-            figures["qbc / ours with ensemble"] = ratio(
-                curve("with ensemble", order, RATIO_SIZES, ENSEMBLE), theirs
-            )
-    return figures
+            theirs = None
+        # Pruning always ranks the whole pool, so its twin is timed on the whole pool too.
+        head = size if rival == "prune" else head_size(OUR_SIZES[-1], size)
+        for own_seed in range(seed, seed + options.repeats):
+            started = time.process_time()
+            order = rank(resolve_strategy(strategy), task.pool, seed=own_seed, head=head).positions
+            seconds = time.process_time() - started
+            ours = curve(strategy, order, OUR_SIZES)
+            figures[f"{strategy} CPU s"].append(seconds)
+            figures[f"random / {strategy}"].append(ratio(ours, random))
+            if theirs is None:
+                continue
+            figures[f"{rival} / {strategy}"].append(ratio(ours, theirs))
+            if rival == "prune":
+                figures["CPU of prune / ours"].append(their_seconds / seconds)
+            else:
+                with_ensemble = curve("with ensemble", order, RATIO_SIZES, ENSEMBLE)
+                figures["qbc / ours with ensemble"].append(ratio(with_ensemble, theirs))
+    return {label: gmean(repeats) for label, repeats in figures.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--repeats", type=int, default=1, help="seeds of our strategies on each seed's split")
     parser.add_argument("--judge", default="xgb-single")
     parser.add_argument("--run-rivals", action="store_true", help="run and keep the rounds that are missing")
     options = parser.parse_args()
@@ -116,7 +122,8 @@ def main() -> None:
     )
     print(runs.round(2).to_string())
     print("Geometric means over the seeds:")
-    print(np.exp(np.log(runs).T.groupby(level=0).mean().T).round(2).to_string())
+    logs = np.log(runs).T.groupby(level=0).mean().T
+    print(np.exp(logs.assign(all=logs.mean(axis=1, skipna=False))).round(2).to_string())
 
 
 if __name__ == "__main__":

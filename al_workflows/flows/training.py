@@ -56,7 +56,7 @@ class TrainMaker(Maker):
 def train_model(split: str, model: ModelSpec, seed: int) -> ModelDoc:
     """Fit a model on the pool of a split."""
     archive = current_archive()
-    key = fit_key("model 1", split, model, seed)
+    key = fit_key("model 2", split, model, seed)
     if found := archive.find(ModelDoc, key):
         return found
     data = archive.get(SplitDoc, split)

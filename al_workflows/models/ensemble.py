@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,7 +17,7 @@ class Ensemble(RegressorMixin, BaseEstimator):
 
     reads = KERNEL.reads
 
-    def __init__(self, kernel_weight: float = 0.7, *, random_state: int | None = None) -> None:
+    def __init__(self, kernel_weight: float = 0.75, *, random_state: int | None = None) -> None:
         self.kernel_weight = kernel_weight
         self.random_state = random_state
 
@@ -27,7 +28,8 @@ class Ensemble(RegressorMixin, BaseEstimator):
     def predict(self, X: Rows) -> Floats:
         check_is_fitted(self)
         smooth, boosted = (member.predict(X) for member in self.members_)
-        return self.kernel_weight * smooth + (1 - self.kernel_weight) * boosted
+        mean = self.kernel_weight * smooth + (1 - self.kernel_weight) * boosted
+        return np.maximum(mean, float(self.members_[0].estimator.floor_))
 
     def to_arrays(self) -> dict[str, Any]:
         """Return the fitted state."""

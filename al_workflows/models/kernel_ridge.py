@@ -3,15 +3,18 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import cho_solve
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.models.blocks import Cuts, nearest_rows, partition
+from al_workflows.models.floor import find_floor, fit_above
 from al_workflows.models.inputs import Rows, extra
-from al_workflows.models.metric import Metric, factorize, learn_metric, matern, plain_metric, sample_rows
+from al_workflows.models.metric import RIDGE, Metric, learn_metric, matern, plain_metric, sample_rows
+from al_workflows.models.relevance import learn_relevance
 from al_workflows.parallel import one_blas_thread, slices, thread_map
+
+_GRADIENT_SHARE = 0.3
 
 
 class KernelRidge(RegressorMixin, BaseEstimator):
@@ -21,6 +24,8 @@ class KernelRidge(RegressorMixin, BaseEstimator):
     ----------
     members_, weights_
         (experts, rows) each expert's rows of ``points_``, and their coefficients.
+    floor_
+        The lowest prediction: the value at which the labels pile up, or minus infinity.
     """
 
     reads = "environments"
@@ -30,15 +35,14 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Rows, y: Floats, metric: Metric | None = None) -> Self:
-        """Fit, learning the metric unless one is given."""
+        """Fit. A given metric makes it a quick fit, with the default ridge and no floor."""
         n_descriptors = np.asarray(X).shape[1]
         matrix, y = validate_data(self, _side_by_side(X), y, dtype=np.float32, y_numeric=True)
         with one_blas_thread():
+            self.floor_, ridge = -np.inf, RIDGE
             if metric is None:
-                rows = sample_rows(len(X), np.random.default_rng(self.random_state))
-                metric = learn_metric(
-                    plain_metric(matrix[rows], n_to_scale=n_descriptors), matrix[rows], y[rows]
-                )
+                self.floor_ = find_floor(y)
+                metric, ridge = self._learn_kernel(matrix, y, n_descriptors)
             self.metric_ = metric
             self.points_ = metric.embed(matrix)
             self.level_ = y.mean()
@@ -47,11 +51,24 @@ class KernelRidge(RegressorMixin, BaseEstimator):
 
             def fit_expert(block: Ints) -> tuple[Ints, Floats]:
                 members = nearest_rows(self.points_, self.points_[block], n=self.max_rows, including=block)
-                centred = (y[members] - self.level_).astype(np.float32)
-                return members, cho_solve(factorize(self.points_[members]), centred, check_finite=False)
+                labels = y[members]
+                fit = fit_above(self.points_[members], labels - self.level_, labels <= self.floor_, ridge)
+                return members, fit.weights
 
             self.members_, self.weights_ = map(np.array, zip(*thread_map(fit_expert, blocks), strict=True))
         return self
+
+    def _learn_kernel(self, matrix: Floats, y: Floats, n_descriptors: int) -> tuple[Metric, float]:
+        """Return the ridge, and the mean of two metrics that overfit in different ways."""
+        rng = np.random.default_rng(self.random_state)
+        rows = sample_rows(len(y), rng)
+        plain = plain_metric(matrix[rows], n_to_scale=n_descriptors)
+        by_gradients = learn_metric(plain, matrix[rows], y[rows]).matrix.astype(float)
+        relevant, ridge = learn_relevance(plain, matrix, y, y <= self.floor_, rng=rng)
+        by_likelihood = relevant.matrix.astype(float)
+        squared = _GRADIENT_SHARE * by_gradients @ by_gradients.T
+        squared += (1 - _GRADIENT_SHARE) * by_likelihood @ by_likelihood.T
+        return plain._replace(matrix=np.linalg.cholesky(squared).astype(np.float32)), ridge
 
     def predict(self, X: Rows) -> Floats:
         check_is_fitted(self)
@@ -71,13 +88,14 @@ class KernelRidge(RegressorMixin, BaseEstimator):
             thread_map(
                 ask, [(expert, rows[part]) for expert, rows in routed for part in slices(len(rows), 2048)]
             )
-        return predictions
+        return np.maximum(predictions, self.floor_)
 
     def to_arrays(self) -> dict[str, Any]:
         """Return the fitted state."""
         own = {
             "points": self.points_,
             "level": self.level_,
+            "floor": self.floor_,
             "members": self.members_,
             "weights": self.weights_,
         }
@@ -88,6 +106,7 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         self.metric_ = Metric(*(arrays[name] for name in Metric._fields))
         self.cuts_ = Cuts(*(arrays[name] for name in Cuts._fields))
         self.points_, self.level_ = arrays["points"], float(arrays["level"])
+        self.floor_ = float(arrays["floor"])
         self.members_ = arrays["members"]
         self.weights_ = arrays["weights"]
         self.n_features_in_ = len(self.metric_.mean)

@@ -45,10 +45,10 @@ def matern(a: Floats, b: Floats) -> Floats:
     return kernel
 
 
-def factorize(points: Floats) -> tuple[Floats, bool]:
+def factorize(points: Floats, ridge: float = RIDGE) -> tuple[Floats, bool]:
     """Return the lower Cholesky factor of the points' kernel plus the ridge, as SciPy's solvers take it."""
     kernel = matern(points, points)
-    kernel[np.diag_indices_from(kernel)] = 1 + RIDGE
+    kernel[np.diag_indices_from(kernel)] = 1 + ridge
     factor: tuple[Floats, bool] = cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
     return factor
 
@@ -106,10 +106,11 @@ def _rescaled(metric: Metric, features: Floats) -> Metric:
     apart = distances(points, points)
     # Where nearly all rows are copies, a length from their rounding errors would break the kernel.
     typical = max(
-        float(np.median(apart[apart > 0.01 * apart.max()])) if apart.any() else 0, 0.1 * _radius(points)
+        float(np.median(apart[apart > 0.01 * apart.max()])) if apart.any() else 0, 0.1 * radius(points)
     )
     return metric._replace(matrix=metric.matrix * np.float32(3**0.5 / (2 * typical or 1)))
 
 
-def _radius(points: Floats) -> float:
+def radius(points: Floats) -> float:
+    """Return how far the farthest point is from the origin; rounding errors grow with its square."""
     return float(np.linalg.norm(points, axis=1).max())
