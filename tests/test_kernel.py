@@ -42,10 +42,11 @@ def test_a_fit_that_may_pass_below_the_floor_is_better_than_one_cut_off_there():
 
 
 @pytest.mark.parametrize("model", ["kernel", "ensemble"])
-def test_a_saved_model_predicts_no_negative_gap(model):
-    header = ModelHeader(resolve_model(model), "y", list("abcdef"), 19, 0)
-    loaded = TrainedModel.from_bytes(train_to_bytes(header, X[:19], gaps(X[:19])))
-    assert loaded.predict(UNSEEN)[:, 0].min() == 0
+def test_a_saved_model_puts_no_prediction_or_interval_below_a_gap_of_0(model):
+    header = ModelHeader(resolve_model(model), "y", list("abcdef"), 30, 0)
+    loaded = TrainedModel.from_bytes(train_to_bytes(header, X[:30], gaps(X[:30])))
+    predicted, low, _ = loaded.predict(UNSEEN).T
+    assert predicted.min() == low.min() == 0
 
 
 def test_without_a_floor_predictions_go_below_the_lowest_label():

@@ -25,11 +25,16 @@ class Ensemble(RegressorMixin, BaseEstimator):
         self.members_ = [spec.fit(X, y, seed=self.random_state or 0) for spec in (KERNEL, XGB_SINGLE)]
         return self
 
+    @property
+    def floor_(self) -> float:
+        """The lowest prediction, which the kernel model has learned."""
+        return float(self.members_[0].estimator.floor_)
+
     def predict(self, X: Rows) -> Floats:
         check_is_fitted(self)
         smooth, boosted = (member.predict(X) for member in self.members_)
         mean = self.kernel_weight * smooth + (1 - self.kernel_weight) * boosted
-        return np.maximum(mean, float(self.members_[0].estimator.floor_))
+        return np.maximum(mean, self.floor_)
 
     def to_arrays(self) -> dict[str, Any]:
         """Return the fitted state."""

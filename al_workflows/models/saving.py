@@ -53,7 +53,8 @@ class TrainedModel:
             return np.empty((0, 3))
         predictions = self.fitted.predict(features).astype(np.float64)
         reach = self.intervals.half_widths(features, predictions) if self.intervals else np.nan
-        return np.column_stack([predictions, predictions - reach, predictions + reach])
+        low = np.maximum(predictions - reach, getattr(self.estimator, "floor_", -np.inf))
+        return np.column_stack([predictions, low, predictions + reach])
 
     @classmethod
     def from_bytes(cls, content: bytes, *, origin: str = "the model") -> Self:
