@@ -64,16 +64,21 @@ def materials(request):
     return request.getfixturevalue("real") if request.param == "real" else load(made).materials
 
 
-@pytest.mark.parametrize("device", ["cpu", "plain torch", ON_GPU])
-def test_outputs_and_gradients_are_the_packages(materials, device, monkeypatch):
+@pytest.fixture(params=["compiled", "plain torch"])
+def _with_and_without_kernels(request, monkeypatch):
+    if request.param == "plain torch":
+        monkeypatch.setattr(training, "find_spec", lambda name: None)
+
+
+@pytest.mark.usefixtures("_with_and_without_kernels")
+@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+def test_outputs_and_gradients_are_the_packages(materials, device):
     network, labels = lively_network(), np.linspace(-2, 1, len(materials))
     expected = package_output(network, whole_graphs(materials, network))
     (expected - torch.tensor(labels).float()).square().mean().backward()
     gradients = {name: weight.grad for name, weight in network.named_parameters()}
-    if device == "plain torch":
-        monkeypatch.setattr(training, "find_spec", lambda name: None)
     network.zero_grad()
-    engine = Engine(network.to("cuda" if device == "cuda" else "cpu"), max_angles=2000)
+    engine = Engine(network.to(device), max_angles=2000)
 
     np.testing.assert_allclose(engine.predict(graphs_of(materials)), expected.detach(), atol=1e-4)
     engine.set_gradients(graphs_of(materials), labels)
@@ -165,9 +170,23 @@ def test_training_learns_and_gives_the_same_on_any_number_of_threads(alloys, mon
     np.testing.assert_array_equal(*weights)
 
 
-def test_bfloat16_is_near_float32():
+@pytest.mark.usefixtures("_with_and_without_kernels")
+@pytest.mark.parametrize("device", [ON_GPU])
+def test_a_gpu_trains_the_same_weights_each_time_and_a_cpu_can_use_them(alloys, device):
+    model = ALIGNN.with_params({"epochs": 2, "device": device})
+    first, second = (
+        al_workflows.train(alloys, target="e_form", model=model, workspace=place) for place in ("a", "b")
+    )
+    np.testing.assert_equal(first.estimator.to_arrays(), second.estimator.to_arrays())
+    graphs, network = graphs_of(load(alloys[:20]).materials), first.estimator.network_
+    on_gpu = Engine(network.to(device)).predict(graphs)
+    np.testing.assert_allclose(Engine(network.cpu()).predict(graphs), on_gpu, atol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", ON_GPU])
+def test_bfloat16_is_near_float32(device):
     graphs = graphs_of(load([PEROVSKITE, COPPER]).materials)
-    network = NETWORK.unfitted(seed=0).new_network()
+    network = NETWORK.unfitted(seed=0).new_network().to(device)
     exact, rough = (Engine(network, bfloat16).predict(graphs) for bfloat16 in (False, True))
     assert 0 < np.abs(exact - rough).max() < 0.05
     gradients = []

@@ -39,17 +39,15 @@ GatedSum = Callable[[Gate, Links, Tensor | None], tuple[Tensor, Tensor | None]]
 def gated_sum(gate: Gate, links: Links, places: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Return each node's own row plus the gated mean of its sources' values, and each edge's update."""
     by_source, by_target, values, own = gate.by_node.float().unbind(1)
-    logits = by_source.index_select(0, links.sources) + by_target.index_select(0, links.targets)
+    logits = by_source[links.sources] + by_target[links.targets]
     if gate.by_edge is not None:
         logits = logits + gate.by_edge
     if gate.table is not None and places is not None:
         below = places.long()
-        rows = gate.table.index_select(0, below), gate.table.index_select(0, below + 1)
-        logits = logits + torch.lerp(*rows, (places - below)[:, None])
+        logits = logits + torch.lerp(gate.table[below], gate.table[below + 1], (places - below)[:, None])
     gates = torch.sigmoid(logits) * links.weights[:, None]
-    zeros = logits.new_zeros(values.shape)
-    sums = zeros.index_add(0, links.targets, gates * values.index_select(0, links.sources))
-    nodes = own + sums / (zeros.index_add(0, links.targets, gates) + GATE_FLOOR)
+    sums = _add_up(gates * values[links.sources], links.targets, len(own))
+    nodes = own + sums / (_add_up(gates, links.targets, len(own)) + GATE_FLOOR)
     if gate.scale is None:
         return nodes, None
     return nodes, functional.silu(functional.layer_norm(logits, logits.shape[1:], gate.scale, gate.shift))
@@ -90,7 +88,7 @@ def forward(network: Any, step: Step, prepared: Prepared, gather: GatedSum = gat
         return nodes + functional.silu(layer.bn_nodes(gathered)), updates
 
     places = (step.cosines + 1) * (_COSINE_INTERVALS / 2)
-    atoms = prepared[network, "elements"].index_select(0, step.numbers)
+    atoms = prepared[network, "elements"][step.numbers]
     bonds = _embed(network.edge_embedding, step.lengths)
     angles = None  # what the layers so far have added to the tabulated embedding
     for layer in network.alignn_layers:
@@ -105,7 +103,12 @@ def forward(network: Any, step: Step, prepared: Prepared, gather: GatedSum = gat
         bonds = bonds if is_last else bonds + updates
     with torch.autocast(atoms.device.type, enabled=False):
         per_atom: Tensor = network.fc(atoms)[:, 0] * step.shares
-    return per_atom.new_zeros(step.n_structures).index_add(0, step.owners, per_atom)
+    return _add_up(per_atom, step.owners, step.n_structures)
+
+
+def _add_up(rows: Tensor, groups: Tensor, n_groups: int) -> Tensor:
+    # On CUDA, index_add and the gradient of index_select add in another order in each run. Indexing does not.
+    return rows.new_zeros(n_groups, *rows.shape[1:]).index_put_((groups,), rows, accumulate=True)
 
 
 def _embed(embedding: Any, values: Tensor) -> Tensor:
