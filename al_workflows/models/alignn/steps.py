@@ -56,7 +56,8 @@ def filler(graphs: Sequence[Graph]) -> Graph:
 
 def join(graphs: Sequence[Graph], device: torch.device) -> Step:
     """Put some graphs on a device as one."""
-    atoms, bonds, angles = map(np.concatenate, zip(*graphs, strict=True))
+    # np.concatenate is slow on records.
+    atoms, bonds, angles = (np.frombuffer(b"".join(kin), kin[0].dtype) for kin in zip(*graphs, strict=True))
     sizes = np.array([[len(part) for part in graph] for graph in graphs]).T
     first_atom, first_bond, _ = np.cumsum(sizes, axis=1) - sizes
     owners = np.repeat(np.arange(len(graphs)), sizes[0])
