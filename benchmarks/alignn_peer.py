@@ -29,8 +29,11 @@ def whole_graphs(materials: Materials, network: Any) -> list[tuple[TorchGraph, T
     return pairs
 
 
+def collate(pairs: Sequence[tuple[TorchGraph, TorchGraph]], network: Any) -> tuple[Any, ...]:
+    """Return the network's input, on its device."""
+    device = network.fc.weight.device
+    return *(batch_torch_graphs(list(part)).to(device) for part in zip(*pairs, strict=True)), None
+
+
 def package_output(network: Any, pairs: Sequence[tuple[TorchGraph, TorchGraph]]) -> torch.Tensor:
-    graphs = (
-        batch_torch_graphs(list(part)).to(network.fc.weight.device) for part in zip(*pairs, strict=True)
-    )
-    return network((*graphs, None))["out"].reshape(-1)
+    return network(collate(pairs, network))["out"].reshape(-1)

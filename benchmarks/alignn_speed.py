@@ -1,18 +1,20 @@
 """Time ALIGNN's graphs and epochs against the alignn package, and train both from the same start.
 
-The package gets our bonds and batches of 32, which cost it less time and memory than the paper's 128.
+The package gets our bonds, and batches that are already joined and on the device. On a CPU they hold 32
+structures, which cost it less time and memory than the paper's 128.
 """
 
 import argparse
 import resource
 import time
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
 import pyarrow as pa
 import torch
-from alignn_peer import package_output, whole_graphs
+from alignn_peer import collate, package_output, whole_graphs
 from harness import data_file
 
 from al_workflows.features.graphs import build_graphs
@@ -44,19 +46,27 @@ def merged_graphs(materials: Materials) -> list[Graph]:
     return list(map(Graph.unpack, build_graphs(materials).values))
 
 
-def train_package(network: object, pairs: list, labels: np.ndarray, schedule: Schedule, step: int) -> None:
-    """Train with the package's forward pass, ``step`` structures at a time."""
-    optimizer = schedule.optimizer(network)
+def package_batches(
+    network: object, pairs: list, labels: np.ndarray, schedule: Schedule, step: int
+) -> Iterator[list]:
+    """Yield each batch as inputs and labels, for ``step`` structures at a time."""
     truth = torch.tensor(labels, device=network.fc.weight.device).float()
-    scheduler = schedule.cycle(optimizer, len(pairs))
     for epoch in range(1, schedule.epochs + 1):
         for batch in schedule.batches(len(pairs), epoch):
-            optimizer.zero_grad()
-            for rows in np.split(batch, range(step, len(batch), step)):
-                output = package_output(network, [pairs[row] for row in rows])
-                ((output - truth[rows]).square().sum() / len(batch)).backward()
-            optimizer.step()
-            scheduler.step()
+            steps = np.split(batch, range(step, len(batch), step))
+            yield [(collate([pairs[row] for row in rows], network), truth[rows]) for rows in steps]
+
+
+def train_package(network: object, batches: Iterable[list], schedule: Schedule, n_rows: int) -> None:
+    optimizer = schedule.optimizer(network)
+    scheduler = schedule.cycle(optimizer, n_rows)
+    for batch in batches:
+        optimizer.zero_grad()
+        size = sum(len(truth) for _, truth in batch)
+        for inputs, truth in batch:
+            ((network(inputs)["out"].reshape(-1) - truth).square().sum() / size).backward()
+        optimizer.step()
+        scheduler.step()
 
 
 def time_epoch(who: str, materials: Materials, labels: np.ndarray, device: str) -> tuple[float, float]:
@@ -64,11 +74,14 @@ def time_epoch(who: str, materials: Materials, labels: np.ndarray, device: str) 
     torch.set_num_threads(usable_cores())
     network = Alignn().new_network().to(device)
     graphs = whole_graphs(materials, Alignn().new_network()) if who == "package" else merged_graphs(materials)
-    for size in (32, len(graphs)):
-        started = time.perf_counter()
+    warm_up, theirs = (32, Schedule(1, batch_size=32)) if device == "cpu" else (len(graphs), Schedule(1))
+    for size in (warm_up, len(graphs)):
         if who == "package":
-            train_package(network, graphs[:size], labels[:size], Schedule(1, batch_size=32), 32)
+            batches = list(package_batches(network, graphs[:size], labels, theirs, theirs.batch_size))
+            started = time.perf_counter()
+            train_package(network, batches, theirs, size)
         else:
+            started = time.perf_counter()
             list(train(Engine(network, who == "bfloat16"), graphs[:size], labels[:size], Schedule(1)))
         network.fc.bias.item()  # waits for a GPU
     seconds = time.perf_counter() - started
@@ -86,7 +99,7 @@ def compare_epochs(name: str, options: argparse.Namespace) -> None:
                 time_epoch, who, materials, labels, options.device
             ).result()
         print(
-            f"{name}, {who}: {1000 * seconds / len(labels):.1f} ms a structure, {memory:.2f} GB, "
+            f"{name}, {who}: {1000 * seconds / len(labels):.3g} ms a structure, {memory:.2f} GB, "
             f"{figures['package'][0] / seconds:.1f} times the package",
             flush=True,
         )
@@ -114,10 +127,13 @@ def compare_errors(options: argparse.Namespace) -> None:
     (materials, labels), schedule = sample("JARVIS", 750), Schedule(10)
     unit, graphs = materials.table["e_form"].to_numpy().std(), merged_graphs(materials)
     for who in ("float32", *["bfloat16"] * options.bfloat16, "package"):
-        network = Alignn().new_network()
+        network = Alignn().new_network().to(options.device)
         if who == "package":
-            pairs = whole_graphs(materials, network)
-            train_package(network, pairs[:500], labels[:500], schedule, 4)
+            pairs = whole_graphs(materials, Alignn().new_network())
+            step = 4 if options.device == "cpu" else schedule.batch_size
+            train_package(
+                network, package_batches(network, pairs[:500], labels, schedule, step), schedule, 500
+            )
             with torch.no_grad():
                 predicted = np.array([package_output(network, [pair]).item() for pair in pairs[500:]])
         else:
