@@ -47,7 +47,7 @@ class Crystals(NamedTuple):
     offsets: Ints
     """(structures + 1,) where each structure's sites begin."""
 
-    def part(self, structures: slice) -> "Crystals":
+    def part(self, structures: slice) -> Crystals:
         """Return a run of consecutive structures."""
         offsets = self.offsets[structures.start : structures.stop + 1]
         sites = slice(offsets[0], offsets[-1])

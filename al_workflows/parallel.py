@@ -4,32 +4,28 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar, cast
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Function = TypeVar("Function", bound=Callable[..., object])
+from typing import Any, cast
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a function with numba: cached on disk, and free of the GIL."""
     return _compile(function)
 
 
-def vectorized_kernel(function: Function) -> Function:
+def vectorized_kernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a `kernel` whose sums may be reordered, so that they use vector instructions."""
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
-def inlined_kernel(function: Function) -> Function:
+def inlined_kernel[Function: Callable[..., object]](function: Function) -> Function:
     """Compile a small function into each kernel that calls it, so that the caller's loops vectorize."""
     return _compile(function, inline="always")
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile[Function: Callable[..., object]](function: Function, **options: Any) -> Function:
     from numba import njit
 
-    return cast("Function", njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", **options)(function))
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -50,12 +46,14 @@ def usable_cores() -> int:
     return min([int(cpu_count()), *(int(cap) for cap in caps if cap.isdigit() and int(cap) > 0)])
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def thread_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Apply a function that releases the GIL to each item, on all usable cores, keeping the order."""
     return list(thread_stream(function, items))
 
 
-def thread_stream(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def thread_stream[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """Do what `thread_map` does, but yield each result when it is ready."""
     with ThreadPoolExecutor(usable_cores()) as threads:
         yield from threads.map(function, items)

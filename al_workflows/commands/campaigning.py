@@ -42,7 +42,7 @@ def campaign(
     budget: int | None = None,
     dry_run: bool = False,
     retry_failed: bool = False,
-    import_labels: "Data | None" = None,
+    import_labels: Data | None = None,
     output: str | Path | None = None,
     launchpad: LaunchPadLike = False,
     workspace: str | Path | None = None,

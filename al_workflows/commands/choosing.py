@@ -109,7 +109,7 @@ def prune(
 
 
 def select(
-    data: "Data | None" = None,
+    data: Data | None = None,
     *,
     candidates: Data,
     target: str | Sequence[str] | None = None,

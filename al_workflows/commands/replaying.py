@@ -57,7 +57,7 @@ def replay(
     data: Data,
     *,
     target: str | Sequence[str] | None = None,
-    new: "Data | list[str | Path] | None" = None,
+    new: Data | list[str | Path] | None = None,
     old_ids: Ids | None = None,
     new_in_pool: bool | None = None,
     preset: str | None = None,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from jobflow import Flow
 from jobflow.core.reference import find_and_resolve_references
@@ -20,7 +20,7 @@ from al_workflows.stores.documents import AttemptDoc
 from al_workflows.stores.queries import attempt_key
 from al_workflows.stores.workspace import configured_store, open_archive
 
-LaunchPadLike: TypeAlias = bool | str | Path
+type LaunchPadLike = bool | str | Path
 
 # What differs between two builds of one flow.
 _INCIDENTAL = re.compile(r'"(uuid|hosts)": (\[[^]]*\]|"[^"]*")')

@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from ruamel.yaml import YAML
@@ -15,7 +15,6 @@ from al_workflows.selection.catalog import resolve_strategy
 from al_workflows.selection.ranking import Strategy
 from al_workflows.sources.databases.catalog import is_named
 
-Settings = TypeVar("Settings", bound=BaseModel)
 Share = Annotated[float, Field(gt=0, le=1)]
 commas_make_a_list = BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
 
@@ -89,7 +88,7 @@ def read_yaml(path: Path, kind: str) -> Any:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
-def validate(kind: type[Settings], content: object, origin: object) -> Settings:
+def validate[Settings: BaseModel](kind: type[Settings], content: object, origin: object) -> Settings:
     """Check some settings, and name the first fault."""
     try:
         return kind.model_validate(content)

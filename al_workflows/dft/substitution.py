@@ -68,7 +68,6 @@ def substitute(
         for chosen in permutations(palette, len(swapped)):
             child = parent.copy().replace_species(dict(zip(swapped, chosen, strict=True)))
             growth = volumes[list(child.atomic_numbers)].sum() / volumes[list(parent.atomic_numbers)].sum()
-            if made.add(
-                child.scale_lattice(parent.volume * growth), (child.reduced_formula, symmetry), matcher.fit
-            ):
+            scaled = child.scale_lattice(parent.volume * float(growth))
+            if made.add(scaled, (child.reduced_formula, symmetry), matcher.fit):
                 yield name, child

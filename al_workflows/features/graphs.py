@@ -28,7 +28,7 @@ def _build(crystals: Crystals) -> tuple[NDArray[Any], list[str]]:
     graphs = np.empty(len(crystals.lattices), object)
     reasons = [""] * len(crystals.lattices)
     occupied, bounds = bonds.scratch(), crystals.offsets.tolist()
-    for row, sites in enumerate(map(slice, bounds, bounds[1:])):
+    for row, sites in enumerate(map(slice, bounds, bounds[1:], strict=False)):
         status, starts, far, vectors = bonds.find_bonds(crystals.lattices[row], crystals.frac_coords[sites])
         degrees = starts[1:] - starts[:-1]
         if status or degrees @ degrees > _MAX_ANGLES:

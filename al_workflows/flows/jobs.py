@@ -77,7 +77,7 @@ def run_here(flow: Flow, archive: Archive, folder: Path | None = None) -> Any:
                 raise_immediately=True,
                 ensure_success=True,
             )
-    except (InputError, StoreError):
+    except InputError, StoreError:
         raise
     except Exception as error:
         name = CURRENT_JOB.job.name if CURRENT_JOB.job else flow.name

@@ -111,7 +111,7 @@ def close_run(run: RunDoc, split: str, arms: list[dict[str, Any]], old_release: 
         informative = informative_fraction(
             np.array(fractions), residuals, groups=groups, tolerance=run.tolerance, seed=run.seed
         )
-        points = list(map(_point, scores, fractions))
+        points = list(map(_point, scores, fractions, strict=True))
         curves.append(
             Curve(
                 strategy=arm["strategy"],

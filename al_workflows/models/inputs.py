@@ -1,7 +1,7 @@
 """What models read: a matrix of descriptors, and for some models more."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,7 +27,7 @@ class Inputs:
         return np.array(self.descriptors, dtype, copy=copy)
 
 
-Rows: TypeAlias = Floats | Inputs
+type Rows = Floats | Inputs
 
 
 def extra(rows: Rows, kind: str) -> NDArray[Any] | None:

@@ -45,7 +45,7 @@ class KernelRidge(RegressorMixin, BaseEstimator):
                 metric, ridge = self._learn_kernel(matrix, y, n_descriptors)
             self.metric_ = metric
             self.points_ = metric.embed(matrix)
-            self.level_ = y.mean()
+            self.level_ = float(y.mean())
             exact = len(X) <= self.max_rows
             blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from maggma.core import Store
     from pymatgen.core import IStructure
 
-Data: TypeAlias = "str | Path | pd.DataFrame | Store | Mapping[str, IStructure] | Iterable[IStructure]"
-Ids: TypeAlias = str | Path | pd.DataFrame | Iterable[str]
+type Data = str | Path | pd.DataFrame | Store | Mapping[str, IStructure] | Iterable[IStructure]
+type Ids = str | Path | pd.DataFrame | Iterable[str]
 
 _ANY_LABEL = (UNNAMED_LABEL, "target", "prop", "property", "value")
 logger = logging.getLogger(__name__)

@@ -6,14 +6,12 @@ from dataclasses import asdict, is_dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import distributions
-from typing import Any, TypeVar
+from typing import Any
 
 from al_workflows.errors import StoreError, without_credentials
 from al_workflows.models.spec import code_version
 from al_workflows.stores.blobs import Blobs
 from al_workflows.stores.documents import FORMAT_VERSION, Result
-
-Doc = TypeVar("Doc", bound=Result)
 
 
 def make_key(method: str, *inputs: object) -> str:
@@ -63,11 +61,11 @@ class Archive:
         self.store.ensure_index("uuid")
         self.blobs.store.ensure_index("blob_uuid")
 
-    def find(self, kind: type[Doc], key: str) -> Doc | None:
+    def find[Doc: Result](self, kind: type[Doc], key: str) -> Doc | None:
         """Return the result with this key, if there is one."""
         return next(iter(self.search(kind, uuid=key)), None)
 
-    def get(self, kind: type[Doc], key: str) -> Doc:
+    def get[Doc: Result](self, kind: type[Doc], key: str) -> Doc:
         """Return the result with this key, which must exist."""
         if (found := self.find(kind, key)) is None:
             raise StoreError(
@@ -76,7 +74,7 @@ class Archive:
             )
         return found
 
-    def search(self, kind: type[Doc], **criteria: object) -> list[Doc]:
+    def search[Doc: Result](self, kind: type[Doc], **criteria: object) -> list[Doc]:
         """Return the results of one kind whose fields have these values."""
         if "uuid" not in criteria:
             self.store.docs_store.ensure_index("alw")
@@ -85,7 +83,7 @@ class Archive:
             raise StoreError(f"the store holds results in format {newest}: upgrade al-workflows to open them")
         return [kind.model_validate(document) for document in stored]
 
-    def put(self, result: Doc) -> Doc:
+    def put[Doc: Result](self, result: Doc) -> Doc:
         """Store a result, replacing any with the same key."""
         document = {"uuid": result.key, "index": 1, "alw": result.kind, **result.model_dump(mode="json")}
         self.store.docs_store.update(document, key="uuid")
@@ -95,6 +93,6 @@ class Archive:
         """Delete some results, but not their blobs."""
         self.store.docs_store.remove_docs({"uuid": {"$in": list(keys)}})
 
-    def once(self, kind: type[Doc], key: str, compute: Callable[[], Doc]) -> Doc:
+    def once[Doc: Result](self, kind: type[Doc], key: str, compute: Callable[[], Doc]) -> Doc:
         """Return the result with this key, computing and storing it only if it is missing."""
         return self.find(kind, key) or self.put(compute())

@@ -1,7 +1,6 @@
 """Features kept per structure, so that a new release costs only its new materials."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from al_workflows.features.table import Features
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.documents import FeatureShardDoc
 
-Hashes: TypeAlias = pa.Array | pa.ChunkedArray
+type Hashes = pa.Array | pa.ChunkedArray
 
 
 class FeatureCache:

@@ -4,16 +4,19 @@ Rows have ``width`` numbers, which ``block`` rounds up to a power of two. A miss
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import triton
 import triton.language as tl
 
 from al_workflows.models.alignn.forward import GATE_FLOOR, NODE_MAPS, NORM_FLOOR
-from al_workflows.parallel import Function
 
 _N_MAPS, _GATE_FLOOR, _NORM_FLOOR = map(tl.constexpr, (len(NODE_MAPS), GATE_FLOOR, NORM_FLOOR))
 _SOURCE, _TARGET, _VALUE, _OWN = map(tl.constexpr, range(len(NODE_MAPS)))
-_jit: Callable[[Function], Function] = triton.jit
+
+
+def _jit[Function: Callable[..., object]](function: Function) -> Function:
+    return cast(Function, triton.jit(function))
 
 
 @_jit

@@ -194,5 +194,5 @@ def fused_gated_sum(gate: Gate, links: Links, places: Tensor | None) -> tuple[Te
     # The kernels take an empty array for a missing one, so that they are compiled once for each precision.
     missing = Gate(gate.by_node, gate.by_node.new_empty(0, 0), torch.empty(0, 0), *[torch.empty(0)] * 2)
     parts = [empty if part is None else part for part, empty in zip(gate, missing, strict=True)]
-    nodes, updates = _GatedSum.apply(links, torch.empty(0) if places is None else places, *parts)  # type: ignore[no-untyped-call]
+    nodes, updates = _GatedSum.apply(links, torch.empty(0) if places is None else places, *parts)
     return nodes, None if gate.scale is None else updates

@@ -76,7 +76,7 @@ class StepSums:
     def __call__(self, gate: Gate, links: Links, places: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if links.targets not in self._wirings:
             self._wirings[links.targets] = _Wiring(links, places, gate)
-        nodes, updates = _GatedSum.apply(self._wirings[links.targets], *gate)  # type: ignore[no-untyped-call]
+        nodes, updates = _GatedSum.apply(self._wirings[links.targets], *gate)
         return nodes, updates
 
 

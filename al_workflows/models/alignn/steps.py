@@ -42,14 +42,16 @@ def divide(graphs: Sequence[Graph], max_angles: int) -> list[slice]:
             starts.append(position)
             total = 0
         total += len(graph.angles)
-    return list(map(slice, starts, [*starts[1:], len(graphs)]))
+    return list(map(slice, starts, [*starts[1:], len(graphs)], strict=True))
 
 
 def filler(graphs: Sequence[Graph]) -> Graph:
     """Return a graph, unconnected to the others, that rounds up their numbers of atoms, bonds and angles."""
     sizes = np.sum([[len(part) for part in graph] for graph in graphs], axis=0)
     units = np.array([16, 64, 512])
-    atoms, bonds, angles = map(np.zeros, units - sizes % units, (part.dtype for part in graphs[0]))
+    atoms, bonds, angles = map(
+        np.zeros, units - sizes % units, (part.dtype for part in graphs[0]), strict=True
+    )
     atoms["count"], bonds["n_angles"][0] = 1, len(angles)
     return Graph(atoms, bonds, angles)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from al_workflows.features.packed_graph import Graph
 from al_workflows.models.alignn.forward import GatedSum, Prepared, forward, gated_sum, prepare
 from al_workflows.models.alignn.steps import divide, filler, join
 from al_workflows.parallel import thread_stream
-
-Result = TypeVar("Result")
 
 _ANGLES_PER_CPU_STEP = {torch.float32: 8192, torch.bfloat16: 16_384}
 _GPU_BYTES_PER_ANGLE = 100_000  # several times what an angle needs
@@ -102,7 +100,7 @@ class Engine:
         room = torch.cuda.get_device_properties(self.device).total_memory // _GPU_BYTES_PER_ANGLE
         return divide(graphs, self.max_angles or room)
 
-    def _map(self, function: Callable[[slice], Result], steps: list[slice]) -> Iterator[Result]:
+    def _map[Result](self, function: Callable[[slice], Result], steps: list[slice]) -> Iterator[Result]:
         return thread_stream(function, steps) if self.device.type == "cpu" else map(function, steps)
 
 

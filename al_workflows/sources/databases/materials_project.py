@@ -108,7 +108,7 @@ def _collection(url: str, name: str) -> Iterator[Record]:
         verify = partial(_verify, size=entry["Size"])
         try:
             verify(path)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             fetch(
                 client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": entry["Key"]}),
                 path,
