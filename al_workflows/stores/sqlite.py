@@ -47,7 +47,7 @@ class SQLiteStore(EmbeddedStore):
         self.close()
         Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         self._connection = sqlite3.connect(
-            self.path, _PATIENCE, isolation_level=None, check_same_thread=False
+            self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
         )
         self._use_write_ahead_log()
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
