@@ -53,32 +53,22 @@ class Engine:
             def predict_step(part: slice) -> Tensor:
                 return self._forward(graphs[part], prepared).cpu()
 
-            return torch.cat(list(self._map(predict_step, self._divide(graphs)))).double().numpy()
+            return torch.cat(list(self._over_steps(predict_step, graphs))).double().numpy()
 
     def set_gradients(self, graphs: Sequence[Graph], labels: NDArray[Any]) -> float:
         """Give each weight its gradient of a batch's mean squared error, and return that error."""
         self.network.zero_grad()
         truth = torch.as_tensor(labels, dtype=torch.float32, device=self.device)
         prepared = prepare(self.network, self.precision)
-        steps = self._divide(graphs)
-
-        def loss_of(part: slice, shared: Prepared) -> Tensor:
-            return (self._forward(graphs[part], shared) - truth[part]).square().sum() / len(truth)
-
-        if len(steps) == 1:  # the usual case on a GPU, where adding up gradients would take much of the time
-            loss = loss_of(steps[0], prepared)
-            loss.backward()
-            return loss.item()
-
         held = {key: tensor.detach().requires_grad_() for key, tensor in prepared.items()}
         weights, total = list(self.network.parameters()), truth.new_zeros(())
 
         def differentiate(part: slice) -> tuple[Tensor, Sequence[Tensor | None]]:
-            loss = loss_of(part, held)
+            loss = (self._forward(graphs[part], held) - truth[part]).square().sum() / len(truth)
             return loss.detach(), torch.autograd.grad(loss, [*weights, *held.values()], allow_unused=True)
 
         sums: dict[Tensor, Tensor] = {}
-        for loss, gradients in self._map(differentiate, steps):
+        for loss, gradients in self._over_steps(differentiate, graphs):
             total += loss
             for tensor, gradient in zip([*weights, *prepared.values()], gradients, strict=True):
                 if gradient is not None and tensor in sums:
@@ -89,32 +79,23 @@ class Engine:
         return float(total)
 
     def _forward(self, graphs: Sequence[Graph], prepared: Prepared) -> Tensor:
+        gather: GatedSum = gated_sum
+        if self.device.type == "cpu" and find_spec("numba"):
+            from al_workflows.models.alignn.fused import fused_gated_sum as gather
         # For bfloat16, torch compiles code for each new size of matrix.
         step = join([*graphs, filler(graphs)] if self.bfloat16 else graphs, self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            return forward(self.network, step, prepared, _fastest_gated_sum(self.device))[: len(graphs)]
+            return forward(self.network, step, prepared, gather)[: len(graphs)]
 
-    def _divide(self, graphs: Sequence[Graph]) -> list[slice]:
+    def _over_steps[Result](
+        self, function: Callable[[slice], Result], graphs: Sequence[Graph]
+    ) -> Iterator[Result]:
         if self.device.type == "cpu":
-            return divide(graphs, self.max_angles or _ANGLES_PER_CPU_STEP[self.precision])
+            return thread_stream(
+                function, divide(graphs, self.max_angles or _ANGLES_PER_CPU_STEP[self.precision])
+            )
         room = torch.cuda.get_device_properties(self.device).total_memory // _GPU_BYTES_PER_ANGLE
-        return divide(graphs, self.max_angles or room)
-
-    def _map[Result](self, function: Callable[[slice], Result], steps: list[slice]) -> Iterator[Result]:
-        return thread_stream(function, steps) if self.device.type == "cpu" else map(function, steps)
-
-
-def _fastest_gated_sum(device: torch.device) -> GatedSum:
-    if device.type == "cpu" and find_spec("numba"):
-        from al_workflows.models.alignn.fused import fused_gated_sum
-
-        return fused_gated_sum
-    if device.type == "cuda" and find_spec("triton"):
-        from al_workflows.models.alignn.fused_cuda import StepSums, compiles_for
-
-        if compiles_for(device):
-            return StepSums()
-    return gated_sum
+        return map(function, divide(graphs, self.max_angles or room))
 
 
 @dataclass(frozen=True)
