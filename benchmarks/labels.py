@@ -83,7 +83,8 @@ def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
         return gmean(needed)
 
     random, figures = curve("random", shuffled, RIVAL_SIZES), defaultdict(list)
-    for strategy, rival in RIVAL_OF.items():
+    for strategy in options.strategies:
+        rival = RIVAL_OF[strategy]
         try:
             their_order, their_seconds = rival_order(name, task, rival, seed, run=options.run_rivals)
             theirs = curve(rival, their_order, RIVAL_SIZES)
@@ -112,6 +113,7 @@ def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS), choices=TASKS)
+    parser.add_argument("--strategies", nargs="+", default=list(RIVAL_OF), choices=RIVAL_OF)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--repeats", type=int, default=1, help="seeds of our strategies on each seed's split")
     parser.add_argument("--judge", default="xgb-single")

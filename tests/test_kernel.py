@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
+from al_workflows.models import kernel_ridge
 from al_workflows.models.catalog import resolve_model
 from al_workflows.models.floor import find_floor, fit_above
 from al_workflows.models.metric import RIDGE, matern, plain_metric
@@ -53,6 +54,13 @@ def test_without_a_floor_predictions_go_below_the_lowest_label():
     labels = X[:, 0].astype(float)
     fitted = resolve_model("kernel").fit(X[labels > -1], labels[labels > -1], seed=0)
     assert fitted.predict(UNSEEN).min() < -1
+
+
+def test_predicting_in_parts_changes_nothing(monkeypatch):
+    fitted = resolve_model("kernel").with_params({"max_rows": 90}).fit(X, gaps(X), seed=0)
+    at_once = fitted.predict(UNSEEN)
+    monkeypatch.setattr(kernel_ridge, "_ROWS_PREDICTED_AT_ONCE", 64)
+    np.testing.assert_allclose(fitted.predict(UNSEEN), at_once, atol=1e-3)
 
 
 def test_the_likelihoods_slope_is_scikit_learns():

@@ -7,8 +7,10 @@ from small import BOOSTER, ERROR, VARIANCE
 
 import al_workflows
 from al_workflows import InputError
+from al_workflows.models.inputs import Inputs
+from al_workflows.models.kernel_ridge import KernelRidge
 from al_workflows.models.metric import RIDGE, matern
-from al_workflows.selection import covariance
+from al_workflows.selection import covariance, suspects
 from al_workflows.selection.covariance import Needs, choose_batch
 from al_workflows.selection.ranking import Pool, rank
 from al_workflows.selection.screening import implausible
@@ -25,7 +27,9 @@ def select(labelled, candidates, n, **options):
 
 
 @pytest.mark.parametrize("label_aware", [False, True])
-def test_the_batch_equals_greedy_conditioning_done_plainly(label_aware):
+def test_the_batch_equals_greedy_conditioning_done_plainly(label_aware, monkeypatch):
+    if label_aware:  # a pick moves distant residuals too
+        monkeypatch.setattr(covariance, "_CLOSE", 0.0)
     known = normal(15, 4)
     points = normal(60, 4, seed=1)
     residuals = normal(60, 2, seed=2).astype(float)
@@ -67,7 +71,27 @@ def test_blocks_cover_every_cluster(monkeypatch):
     assert set(chosen // 25) == set(range(16))
 
 
-def test_wild_labels_are_flagged_and_ranked_last():
+def test_doubt_comes_from_what_only_the_environments_show():
+    descriptors, is_odd = normal(500, 4), np.arange(500) % 10 == 0
+    features = Inputs(descriptors, {"environments": is_odd[:, None].astype(np.float16)})
+    labels = descriptors[:, 0] + 2.0 * is_odd
+    blind, seeing = (
+        is_odd[200:][select(Pool(rows[:200], labels[:200]), rows[200:], 20)].sum()
+        for rows in (descriptors, features)
+    )
+    assert seeing > 2 * max(blind, 2)
+
+
+def test_select_gives_its_kernel_model_the_environments(alloys, monkeypatch):
+    fit, widths = KernelRidge.fit, []
+    monkeypatch.setattr(KernelRidge, "fit", lambda *given: widths.append(fit(*given).n_features_in_))
+    al_workflows.select(alloys[:30], candidates=alloys[30:60], target="e_form", n=3, guide=BOOSTER)
+    assert widths == [273 + 359]
+
+
+@pytest.mark.parametrize("rough_rows", [400, 1000])
+def test_wild_labels_are_flagged_and_ranked_last(rough_rows, monkeypatch):
+    monkeypatch.setattr(suspects, "_ROWS_FOR_ROUGH_FITS", rough_rows)
     features = normal(1000, 5)
     labels = features[:, 0] + np.sin(features[:, 1]) + 0.05 * normal(1000, seed=1).astype(float)
     assert len(rank(ERROR, Pool(features, labels), seed=0, head=1).suspects) <= 3

@@ -57,7 +57,7 @@ class PruneMaker(Maker):
         division = Split("random", 0 if self.keep else Split.test_fraction, self.max_e_form)
         strategy = resolve_strategy(self.strategy)
         judges = [] if self.keep else [resolve_model(self.judge)]
-        features = self.featurizer.job_for(dataset, target, models=[*strategy.models, *judges])
+        features = self.featurizer.job_for(dataset, target, models=[*strategy.all_models, *judges])
         split = split_job(features.output, target, division, seed=self.seed)
         ranking = rank_job(split.output.pool, strategy, seed=self.seed, fraction=self.keep or 1.0)
         kept = archive_job(

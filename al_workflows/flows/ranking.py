@@ -29,7 +29,7 @@ def rank_job(
     ``column`` picks one of several targets.
     """
     return archive_job(
-        fitting(f"rank {strategy.name}", strategy.models),
+        fitting(f"rank {strategy.name}", strategy.all_models),
         rank_pool,
         pool=pool,
         strategy=strategy,
@@ -58,7 +58,7 @@ def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float, column:
         n_placed += len(done.positions)
         return done
 
-    materials = read_pool(archive, table, strategy.models, column)
+    materials = read_pool(archive, table, strategy.all_models, column)
     ranking = rank(strategy, materials, seed=seed, head=head_size(fraction, len(table)), memo=memo)
     stored = store_ranking(archive, ranking, table["material_id"])
     return archive.put(RankingDoc(key=key, strategy=asdict(strategy), seed=seed, rounds=rounds, **stored))

@@ -93,7 +93,7 @@ class ReplayMaker(Maker):
     @property
     def all_models(self) -> list[ModelSpec]:
         """The judges, then the strategies' own models."""
-        guides = (model for given in self.strategies for model in resolve_strategy(given).models)
+        guides = (model for given in self.strategies for model in resolve_strategy(given).all_models)
         return [*map(resolve_model, [*self.models, *self.transfer_models]), *guides]
 
     def run_jobs(self, features: OutputReference, inputs: RunInputs) -> list[Job]:

@@ -48,6 +48,7 @@ XGB_TINY = ModelSpec(
     BOOSTING,
     {**_ONE_TREE_A_ROUND, "n_estimators": 120, "learning_rate": 0.2, "max_depth": 5, "max_bin": 32},
 )
+XGB_SMALL = ModelSpec("xgb-small", BOOSTING, {**_ONE_TREE_A_ROUND, "n_estimators": 200, "max_bin": 32})
 EXTRA_TREES = ModelSpec(
     "extra-trees", FOREST, {"n_estimators": 24, "max_features": 0.2, "random_splits": True}
 )
@@ -61,6 +62,7 @@ MODELS = {
         XGB_SINGLE,
         RF_LIGHT,
         XGB_LIGHT,
+        XGB_SMALL,
         XGB_TINY,
         XGB_PLAIN,
         EXTRA_TREES,

@@ -9,12 +9,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from al_workflows.arrays import Floats, Ints
 from al_workflows.models.blocks import Cuts, nearest_rows, partition
 from al_workflows.models.floor import find_floor, fit_above
-from al_workflows.models.inputs import Rows, extra
-from al_workflows.models.metric import RIDGE, Metric, learn_metric, matern, plain_metric, sample_rows
+from al_workflows.models.inputs import Inputs, Rows, extra
+from al_workflows.models.metric import Metric, learn_metric, matern, plain_metric, sample_rows
 from al_workflows.models.relevance import learn_relevance
 from al_workflows.parallel import one_blas_thread, slices, thread_map
 
 _GRADIENT_SHARE = 0.3
+_ROWS_PREDICTED_AT_ONCE = 65_536
 
 
 class KernelRidge(RegressorMixin, BaseEstimator):
@@ -34,17 +35,13 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         self.max_rows = max_rows
         self.random_state = random_state
 
-    def fit(self, X: Rows, y: Floats, metric: Metric | None = None) -> Self:
-        """Fit. A given metric makes it a quick fit, with the default ridge and no floor."""
+    def fit(self, X: Rows, y: Floats) -> Self:
         n_descriptors = np.asarray(X).shape[1]
         matrix, y = validate_data(self, _side_by_side(X), y, dtype=np.float32, y_numeric=True)
         with one_blas_thread():
-            self.floor_, ridge = -np.inf, RIDGE
-            if metric is None:
-                self.floor_ = find_floor(y)
-                metric, ridge = self._learn_kernel(matrix, y, n_descriptors)
-            self.metric_ = metric
-            self.points_ = metric.embed(matrix)
+            self.floor_ = find_floor(y)
+            self.metric_, ridge = self._learn_kernel(matrix, y, n_descriptors)
+            self.points_ = self.metric_.embed(matrix)
             self.level_ = float(y.mean())
             exact = len(X) <= self.max_rows
             blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)
@@ -72,6 +69,11 @@ class KernelRidge(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Rows) -> Floats:
         check_is_fitted(self)
+        rows = X if isinstance(X, Inputs) else np.asarray(X)
+        parts = slices(len(rows), _ROWS_PREDICTED_AT_ONCE)
+        return np.concatenate([self._predict_part(rows[part]) for part in parts])
+
+    def _predict_part(self, X: Rows) -> Floats:
         if self.n_features_in_ > np.asarray(X).shape[1]:
             X = _side_by_side(X)
         matrix = validate_data(self, np.asarray(X), dtype=np.float32, reset=False)

@@ -16,6 +16,7 @@ _CONTEXT = 1500  # labelled rows near each block
 _CONDITIONED_PICKS = 500  # per block; later picks keep the order that they then have
 # A label is exact, so a pick explains its near copies fully. The jitter only guards the division.
 _JITTER = 1e-4
+_CLOSE = 0.02
 
 
 class Needs(NamedTuple):
@@ -32,41 +33,57 @@ class Needs(NamedTuple):
 
 
 @vectorized_kernel
+def _gain(i: int, row: Floats, removed: Floats, weights: Floats, residuals: Floats) -> float:
+    """Condition row ``i`` of the covariance on some picks, in place, and return its gain.
+
+    That is the weighted variance that it would remove, plus the fall in the squared ``residuals``
+    (targets, rows) if the process were told its own residual.
+    """
+    for pick in range(len(removed)):
+        shared = removed[pick, i]
+        for j in range(len(row)):
+            row[j] -= shared * removed[pick, j]
+    explained = spread = np.float32(0)
+    for j in range(len(row)):
+        explained += weights[j] * row[j] * row[j]
+        spread += row[j] * row[j]
+    variance = max(row[i], 0) + RIDGE
+    gain = explained / variance
+    for target in range(len(residuals)):
+        agreement, step = np.float32(0), residuals[target, i] / variance
+        for j in range(len(row)):
+            agreement += residuals[target, j] * row[j]
+        gain += step * (2 * agreement - step * spread)
+    return np.float64(gain)
+
+
+@vectorized_kernel
 def _pick(
-    covariance: Floats, weights: Floats, residuals: Floats, costs: Floats, n: int
+    covariance: Floats, weights: Floats, residuals: Floats, costs: Floats, n: int, close: float
 ) -> tuple[Ints, Floats]:
     """Pick ``n`` rows in turn. Return each row's turn (``n`` if it has none) and its gain at that turn.
 
-    A pick's gain is the weighted variance that it removes, plus the fall in the squared ``residuals``
-    (targets, rows) if the process were told its own residual. Both matrices are updated in place.
+    A row's gain is renewed only when it leads, or when a pick removes the share ``close`` of its variance.
+    Both matrices are updated in place.
     """
     size = len(covariance)
     turns, gains = np.full(size, n), np.zeros(size)
-    removed = np.zeros(size, np.float32)
-    for turn in range(n + 1):
+    removed, picks_seen = np.empty((n, size), np.float32), np.full(size, 0)
+    is_due, turn = np.full(size, True), 0
+    while True:  # loops, since array expressions take seconds to compile
         best = -1
         for i in range(size):
-            if turns[i] < n:
-                continue
-            row, shared = covariance[i], removed[i]
-            explained = spread = np.float32(0)
-            for j in range(size):
-                value = row[j] - shared * removed[j]
-                row[j] = value
-                explained += weights[j] * value * value
-                spread += value * value
-            variance = max(row[i], 0) + RIDGE
-            gain = explained / variance
-            for target in range(len(residuals)):
-                agreement, step = np.float32(0), residuals[target, i] / variance
-                for j in range(size):
-                    agreement += residuals[target, j] * row[j]
-                gain += step * (2 * agreement - step * spread)
-            gains[i] = gain / costs[i]
-            if best < 0 or gains[i] > gains[best]:
+            if is_due[i]:
+                unseen = removed[picks_seen[i] : turn]
+                gains[i] = _gain(i, covariance[i], unseen, weights, residuals) / costs[i]
+                picks_seen[i], is_due[i] = turn, False
+            if turns[i] == n and (best < 0 or gains[i] > gains[best]):
                 best = i
         if turn == n:
-            break
+            return turns, gains
+        if picks_seen[best] < turn:
+            is_due[best] = True
+            continue
         turns[best] = turn
         variance = max(covariance[best, best], 0)
         for target in range(len(residuals)):
@@ -74,8 +91,9 @@ def _pick(
             for j in range(size):
                 residuals[target, j] -= step * covariance[best, j]
         for j in range(size):
-            removed[j] = covariance[best, j] / np.sqrt(variance + _JITTER)
-    return turns, gains
+            removed[turn, j] = covariance[best, j] / np.sqrt(variance + _JITTER)
+            is_due[j] = turns[j] == n and removed[turn, j] ** 2 > close * covariance[j, j]
+        turn += 1
 
 
 def choose_batch(labelled_points: Floats, needs: Needs, *, n: int, rng: np.random.Generator) -> Round:
@@ -109,6 +127,7 @@ def choose_batch(labelled_points: Floats, needs: Needs, *, n: int, rng: np.rando
             residuals.astype(np.float32, order="C"),
             costs[rows],
             n_picks,
+            _CLOSE,
         )
         order = np.lexsort((-gains, turns))
         # A later pick was valued given the earlier ones, so it must not overtake them.

@@ -58,11 +58,17 @@ class Strategy(MSONable, ABC):
 
     name: str
     several_targets: ClassVar[bool] = False
+    fixed_models: ClassVar[tuple[ModelSpec, ...]] = ()
 
     @property
     def models(self) -> list[ModelSpec]:
-        """The models that it fits: its ``guide`` or its ``committee``."""
+        """The models that a user may replace: its ``guide`` or its ``committee``."""
         return [model for model in (getattr(self, "guide", None), *getattr(self, "committee", ())) if model]
+
+    @property
+    def all_models(self) -> list[ModelSpec]:
+        """Those and its ``fixed_models``. It is given the features that any of them reads."""
+        return [*self.models, *self.fixed_models]
 
     def with_models(self, models: Sequence[ModelSpec]) -> Self:
         """Return a copy that fits these models instead."""

@@ -1,13 +1,13 @@
 """Our two strategies: pick what would most lower the error over the whole pool."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from al_workflows.arrays import Floats, Mask
-from al_workflows.models.catalog import EXTRA_TREES, XGB_TINY
+from al_workflows.models.catalog import EXTRA_TREES, KERNEL, XGB_SMALL, XGB_TINY
 from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import one_blas_thread
@@ -15,6 +15,7 @@ from al_workflows.selection.growing import MIN_START, Growing, Selector
 from al_workflows.selection.ranking import Pool, Round, at_random, draw_seed, placed_and_open
 
 _TREE_VARIANCE_WEIGHT = 0.3
+_SMALL_KERNEL = replace(KERNEL, params={"max_rows": 2000})
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class VarianceReduction(Selector):
     guide: ModelSpec = XGB_TINY
     several_targets: ClassVar[bool] = True
     min_labels: ClassVar[int] = 0
+    fixed_models: ClassVar[tuple[ModelSpec, ...]] = (EXTRA_TREES, _SMALL_KERNEL)
 
     def select(
         self,
@@ -53,23 +55,18 @@ class VarianceReduction(Selector):
             if len(rows) >= MIN_START:
                 metric = learn_metric(metric, known[rows], labelled.labels[rows])
                 per_target = [
-                    self._doubt(labelled.features, labels, candidates, metric, rng)
-                    for labels in labelled.targets
+                    self._doubt(labelled.features, labels, candidates, rng) for labels in labelled.targets
                 ]
                 doubt = np.sum([each / (each.mean() or 1) for each in per_target], axis=0)
             needs = Needs(offered, metric.embed(offered), doubt, costs=costs)
             return choose_batch(metric.embed(known), needs, n=n, rng=rng)
 
-    def _doubt(
-        self, features: Rows, labels: Floats, candidates: Rows, metric: Any, rng: np.random.Generator
-    ) -> Floats:
+    def _doubt(self, features: Rows, labels: Floats, candidates: Rows, rng: np.random.Generator) -> Floats:
         """Estimate squared errors from the disagreement of boosting, extra trees and the kernel model."""
-        from al_workflows.models.kernel_ridge import KernelRidge
-
         forest = EXTRA_TREES.fit(features, labels, seed=draw_seed(rng)).estimator
         trees = forest.predict_per_tree(np.asarray(candidates))
         boosted = self.guide.fit(features, labels, seed=draw_seed(rng)).predict(candidates)
-        smooth = KernelRidge(max_rows=2000).fit(np.asarray(features), labels, metric).predict(candidates)
+        smooth = _SMALL_KERNEL.fit(features, labels, seed=draw_seed(rng)).predict(candidates)
         # For three votes, this is the mean squared difference of a pair.
         disagreement = 3 * np.var([boosted, smooth, trees.mean(axis=1)], axis=0)
         doubt: Floats = disagreement + _TREE_VARIANCE_WEIGHT * trees.var(axis=1)
@@ -93,18 +90,18 @@ class ErrorReduction(Growing):
     start_fraction: float = 0.02
     batch_fraction: float = 0.02
     growth: float = 0.15
-    stop_fraction: float = 0.5
-    guide: ModelSpec = XGB_TINY
+    stop_fraction: float = 0.4
+    guide: ModelSpec = XGB_SMALL
     several_targets: ClassVar[bool] = True
+    fixed_models: ClassVar[tuple[ModelSpec, ...]] = (XGB_TINY,)
 
     def prepare(self, pool: Pool, rng: np.random.Generator) -> _Prepared:
         from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
         from al_workflows.selection.suspects import find_suspects
 
         features = np.asarray(pool.features)
-        critic = self.guide if self.guide.reads == "descriptors" else XGB_TINY
         suspect = np.any(
-            [find_suspects(critic, features, labels, rng=rng) for labels in pool.targets], axis=0
+            [find_suspects(XGB_TINY, features, labels, rng=rng) for labels in pool.targets], axis=0
         )
         trusted = np.flatnonzero(~suspect)
         rows = trusted[sample_rows(len(trusted), rng)]

@@ -9,6 +9,7 @@ from al_workflows.selection.ranking import draw_seed
 
 MIN_ROWS = 100
 _FOLDS = 3
+_ROWS_FOR_ROUGH_FITS = 12_000
 _TIMES_THE_RMSE = 4.0
 _TIMES_THE_EXPECTED_ERROR = 7.0
 
@@ -18,20 +19,21 @@ def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np
     if len(labels) < MIN_ROWS:
         return np.zeros(len(labels), bool)
 
-    def unseen(inputs: Floats, outputs: Floats, trusted: Mask | bool = True) -> Floats:
+    def unseen(inputs: Floats, outputs: Floats, learned_from: Mask) -> Floats:
         folds = rng.permutation(len(labels)) % _FOLDS
         seeds = [draw_seed(rng) for _ in range(_FOLDS)]
-        return held_out(guide, inputs, outputs, folds=folds, seeds=seeds, trusted=trusted)
+        return held_out(guide, inputs, outputs, folds=folds, seeds=seeds, trusted=learned_from)
 
+    sample = rng.permutation(len(labels)) < _ROWS_FOR_ROUGH_FITS
     # A first pass keeps the worst labels from spoiling the predictions for their neighbours.
     low, high = np.quantile(labels, [0.005, 0.995])
-    first = np.abs(labels - unseen(features, np.clip(labels, low, high)))
+    first = np.abs(labels - unseen(features, np.clip(labels, low, high), sample))
     trusted = first <= np.quantile(first, 0.99)
     predictions = unseen(features, labels, trusted)
     errors = np.abs(labels - predictions)
     rmse = np.sqrt(np.mean(errors[trusted] ** 2))
     inputs = np.column_stack([features, predictions.astype(np.float32)])
-    expected = unseen(inputs, np.sqrt(np.minimum(errors, _TIMES_THE_RMSE * rmse))) ** 2
+    expected = unseen(inputs, np.sqrt(np.minimum(errors, _TIMES_THE_RMSE * rmse)), sample) ** 2
     suspect: Mask = (
         ~trusted & (errors > _TIMES_THE_RMSE * rmse) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
     )

@@ -66,7 +66,7 @@ class Campaign:
     def offer(self) -> Offer:
         """The labelled data and the candidates."""
         sampling = self.method.sampling
-        models = [*self.method.strategy.models, self.method.model]
+        models = [*self.method.strategy.all_models, self.method.model]
         offer = read_offer(
             self.archive,
             self.split,
