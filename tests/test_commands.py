@@ -21,7 +21,7 @@ def test_the_demo_from_replay_to_subset(alw):
     assert code == 0
     assert "EMT" in out
     assert "Ranking by" in err or "Computing descriptors" in err
-    assert "with the model xgb-fast and the strategy" in out
+    assert "with the model xgb-light and the strategy" in out
     assert "not from DFT" in Path(out.split("Report: ")[1].strip()).read_text(encoding="utf-8")
 
     result = json.loads(alw("report", "first", "--json", "-o", "page.html")[1])

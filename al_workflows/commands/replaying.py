@@ -17,11 +17,13 @@ from al_workflows.commands.study_file import read_study
 from al_workflows.errors import InputError, without_credentials
 from al_workflows.evaluation.labels import read_targets
 from al_workflows.evaluation.splits import MAX_E_FORM, Grouping, Split
+from al_workflows.flows.presets import PRESETS
 from al_workflows.flows.replaying import ReplayMaker
 from al_workflows.flows.runs import as_name, open_run, stem
 from al_workflows.flows.studying import StudyMaker
 from al_workflows.models.catalog import ModelLike, Training, resolve_model
 from al_workflows.selection.catalog import resolve_strategy
+from al_workflows.selection.growing import Growing
 from al_workflows.selection.ranking import Strategy
 from al_workflows.sources.loading import Data, Ids, Source, load, load_ids
 from al_workflows.sources.names import former_ids, match_old_ids
@@ -35,7 +37,15 @@ if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
 _DEMO = {"target": "e_form", "old_ids": "demo-old"}
-_DEMO_FRACTIONS = (0.05, 0.1, 0.2, 0.5)
+# Fewer sizes, a lighter judge and larger batches keep the demo under a minute.
+_QUICK_STUDY = {
+    "fractions": (0.05, 0.1, 0.2, 0.5),
+    "models": ["xgb-light"],
+    "strategies": [
+        replace(strategy, growth=0.4) if isinstance(strategy, Growing) and strategy.growth else strategy
+        for strategy in map(resolve_strategy, PRESETS["fast"].strategies)
+    ],
+}
 _OPTIONS = {
     "data",
     "target",
@@ -124,7 +134,7 @@ def replay(
         given = read_study(path := Path(given.pop("data")).expanduser(), given)
         call += f"\n\n# {path.name}\n{path.read_text(encoding='utf-8-sig')}"
     if isinstance(given["data"], str) and given["data"] == "demo" and "new" not in given:
-        given = _DEMO | ({} if "preset" in given else {"fractions": _DEMO_FRACTIONS}) | given
+        given = _DEMO | ({} if "preset" in given else _QUICK_STUDY) | given
     if "target" not in given:
         raise InputError("name the column to learn with --target, such as e_form or band_gap")
     if "new" in given and "old_ids" in given:
