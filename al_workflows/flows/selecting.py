@@ -65,7 +65,7 @@ class SelectMaker(Maker):
 
     def make(self, data: MaterialsInput | None, candidates: MaterialsInput, target: str | None) -> Flow:
         """Learn from the labelled ``data``, if there is any, and choose among ``candidates``."""
-        models = resolve_selector(self.strategy).all_models
+        models = [] if data is None else resolve_selector(self.strategy).all_models
         offered = self.featurizer.make(candidates, models)
         jobs: list[Flow | Job] = [offered]
         split = None
@@ -99,9 +99,8 @@ def select_batch(
     if found := archive.find(SelectionDoc, key):
         return found
     known = None if split is None else archive.get(SplitDoc, split)
-    offer = read_offer(
-        archive, known, candidates, strategy.all_models, keep_implausible=batch.keep_implausible
-    )
+    models = [] if split is None else strategy.all_models
+    offer = read_offer(archive, known, candidates, models, keep_implausible=batch.keep_implausible)
     labelled, features, columns, facts, _, reasons = offer
     strategy.check(labelled)
     if len(labelled.labels) < strategy.min_labels:
