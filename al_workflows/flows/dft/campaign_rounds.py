@@ -45,6 +45,11 @@ class Method:
     sampling: Sampling
     limits: Limits
 
+    @property
+    def all_models(self) -> list[ModelSpec]:
+        """The strategy's models, then the one that is tested."""
+        return [*self.strategy.all_models, self.model]
+
 
 class Campaign:
     """A stored campaign, with its data at hand."""
@@ -66,12 +71,11 @@ class Campaign:
     def offer(self) -> Offer:
         """The labelled data and the candidates."""
         sampling = self.method.sampling
-        models = [*self.method.strategy.all_models, self.method.model]
         offer = read_offer(
             self.archive,
             self.split,
             self.candidates,
-            models,
+            self.method.all_models,
             keep_implausible=sampling.keep_implausible or self.is_lookup,
         )
         offer.leave_out(

@@ -103,7 +103,7 @@ class CampaignMaker(Maker):
         self, data: Key | None, candidates: Key, target: str
     ) -> tuple[list[Job], dict[str, Key | None]]:
         """Return the jobs that featurize both data sets, and their outputs ``candidates`` and ``split``."""
-        models = [*self.method.strategy.all_models, self.method.model]
+        models = self.method.all_models
         offered = self.featurizer.job_for(candidates, models=models)
         if data is None:
             return [offered], {"candidates": offered.output, "split": None}
@@ -204,7 +204,7 @@ def _recipe_of(archive: Archive, data: DatasetDoc, maker: CampaignMaker, target:
 
 
 def _round_job(maker: CampaignMaker, key: Key, **arguments: object) -> Job:
-    name = fitting("campaign round", [*maker.method.strategy.all_models, maker.method.model])
+    name = fitting("campaign round", maker.method.all_models)
     return archive_job(name, advance, maker=maker, key=key, **arguments)
 
 
