@@ -42,6 +42,19 @@ def test_a_fit_that_may_pass_below_the_floor_is_better_than_one_cut_off_there():
     assert error(gaps(X) == 0) < 0.85 * error(NO_FLOOR)
 
 
+@pytest.mark.parametrize("labels", [gaps(X), np.zeros(len(X))])
+def test_a_settled_fit_meets_the_other_labels_and_breaks_no_bound(labels, monkeypatch):
+    monkeypatch.setattr("al_workflows.models.floor._REVISIONS", 20)
+    weights, rows, (lower, _) = fit_above(X / 4, labels - 1, labels == 0, RIDGE)
+    kernel = matern(X / 4, X / 4) + RIDGE * np.eye(len(X))
+    fitted = kernel @ weights + 1
+    np.testing.assert_allclose(fitted[rows], labels[rows], atol=1e-3)
+    np.testing.assert_allclose(np.tril(lower) @ np.tril(lower).T, kernel[np.ix_(rows, rows)], atol=1e-4)
+    assert set(np.flatnonzero(labels)) < set(rows) < set(range(len(X)))
+    assert np.delete(fitted, rows).max() <= 1e-3
+    assert weights[labels == 0].max() <= 0
+
+
 @pytest.mark.parametrize("model", ["kernel", "ensemble"])
 def test_a_saved_model_puts_no_prediction_or_interval_below_a_gap_of_0(model):
     header = ModelHeader(resolve_model(model), "y", list("abcdef"), 30, 0)

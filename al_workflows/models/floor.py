@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from al_workflows.arrays import Floats, Ints, Mask
-from al_workflows.models.metric import factorize, matern
+from al_workflows.models.metric import factorize
 
 _SHARE_AT_FLOOR, _FEWEST_AT_FLOOR = 0.05, 5
-_PASSES = 3  # more change the error by under 0.5 %
+_REVISIONS = 2  # more change the error by under 0.5 %
 
 
 class Fit(NamedTuple):
@@ -32,16 +32,32 @@ def fit_above(points: Floats, targets: Floats, at_floor: Mask, ridge: float) -> 
 
     A smooth function can then pass below the floor, instead of bending to stay on it.
     """
+    # With the bounds last, leaving some out changes only the factor's last corner.
+    rows, n_exact = np.argsort(at_floor, kind="stable"), np.count_nonzero(~at_floor)
+    lower, _ = factorize(points[rows], ridge)
     targets = targets.astype(np.float32)
-    binds = np.ones(len(points), bool)
-    for _ in range(_PASSES):
-        rows, weights = np.flatnonzero(binds), np.zeros(len(points), np.float32)
-        factor = factorize(points[rows], ridge)
-        weights[rows] = cho_solve(factor, targets[rows], check_finite=False)
+    if at_floor.any():
+        corner = np.tril(lower[n_exact:, n_exact:])
+        whitened = solve_triangular(lower, targets[rows], lower=True, check_finite=False)
+        binds, corner = _binding_bounds(corner, corner @ whitened[n_exact:])
+        kept = np.append(np.full(n_exact, True), binds)
+        rows, lower = rows[kept], lower.T[np.ix_(kept, kept)].T
+        lower[n_exact:, n_exact:] = corner
+    weights = np.zeros(len(points), np.float32)
+    weights[rows] = cho_solve((lower, True), targets[rows], check_finite=False)
+    return Fit(weights, rows, (lower, True))
+
+
+def _binding_bounds(lower: Floats, bounds: Floats) -> tuple[Mask, Floats]:
+    """Return which upper bounds hold down a process with this Cholesky factor, and their own factor."""
+    covariance, binds = lower @ lower.T, np.full(len(bounds), True)
+    for _ in range(_REVISIONS):
+        weights = np.zeros_like(bounds)
+        weights[binds] = cho_solve((lower, True), bounds[binds], check_finite=False)
         # A bound counts if it pulls the fit down, or if the fit has broken it.
-        wanted = ~at_floor | (weights < 0)
-        wanted[~binds] = matern(points[~binds], points[rows]) @ weights[rows] > targets[~binds]
-        if np.array_equal(wanted, binds) or not wanted.any():
+        wanted = np.where(binds, weights < 0, covariance @ weights > bounds)
+        if np.array_equal(wanted, binds):
             break
         binds = wanted
-    return Fit(weights, rows, factor)
+        lower = cholesky(covariance[np.ix_(binds, binds)].T, lower=True, overwrite_a=True, check_finite=False)
+    return binds, lower
