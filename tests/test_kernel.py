@@ -6,7 +6,7 @@ from al_workflows.models import kernel_ridge
 from al_workflows.models.catalog import resolve_model
 from al_workflows.models.floor import find_floor, fit_above
 from al_workflows.models.metric import RIDGE, matern, plain_metric
-from al_workflows.models.relevance import learn_relevance, likelihood_slope
+from al_workflows.models.relevance import learn_relevance, likelihood_slope, ridge_among_neighbours
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
 
 RNG = np.random.default_rng(0)
@@ -98,6 +98,17 @@ def test_relevance_finds_the_feature_that_matters_and_the_noise():
     scales = np.diag(metric.matrix)
     assert scales[3] > 5 * np.delete(scales, 3).max()
     assert ridge == RIDGE < noisy_ridge / 10
+
+
+@pytest.mark.parametrize("is_noise", [False, True])
+def test_fine_detail_that_neighbours_share_is_not_taken_for_noise(is_noise):
+    rng = np.random.default_rng(0)
+    families = rng.normal(size=(1500, 6))
+    points = (np.repeat(families, 4, axis=0) / 4 + rng.normal(0, 0.01, (6000, 6))).astype(np.float32)
+    detail = rng.normal(size=6000) if is_noise else np.repeat(rng.normal(size=1500), 4)
+    labels = 4 * points[:, 0] + 0.5 * detail
+    ridge = ridge_among_neighbours(points, labels, np.zeros(6000, bool), 0.1, rng=rng)
+    assert ridge == (0.1 if is_noise else RIDGE)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from al_workflows.models.blocks import Cuts, nearest_rows, partition
 from al_workflows.models.floor import find_floor, fit_above
 from al_workflows.models.inputs import Inputs, Rows, extra
 from al_workflows.models.metric import Metric, learn_metric, matern, plain_metric, sample_rows
-from al_workflows.models.relevance import learn_relevance
+from al_workflows.models.relevance import learn_relevance, ridge_among_neighbours
 from al_workflows.parallel import one_blas_thread, slices, thread_map
 
 _GRADIENT_SHARE = 0.3
@@ -40,8 +40,10 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         matrix, y = validate_data(self, _side_by_side(X), y, dtype=np.float32, y_numeric=True)
         with one_blas_thread():
             self.floor_ = find_floor(y)
-            self.metric_, ridge = self._learn_kernel(matrix, y, n_descriptors)
+            rng = np.random.default_rng(self.random_state)
+            self.metric_, ridge = self._learn_kernel(matrix, y, n_descriptors, rng)
             self.points_ = self.metric_.embed(matrix)
+            ridge = ridge_among_neighbours(self.points_, y, y <= self.floor_, ridge, rng=rng)
             self.level_ = float(y.mean())
             exact = len(X) <= self.max_rows
             blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)
@@ -55,9 +57,10 @@ class KernelRidge(RegressorMixin, BaseEstimator):
             self.members_, self.weights_ = map(np.array, zip(*thread_map(fit_expert, blocks), strict=True))
         return self
 
-    def _learn_kernel(self, matrix: Floats, y: Floats, n_descriptors: int) -> tuple[Metric, float]:
+    def _learn_kernel(
+        self, matrix: Floats, y: Floats, n_descriptors: int, rng: np.random.Generator
+    ) -> tuple[Metric, float]:
         """Return the ridge, and the mean of two metrics that overfit in different ways."""
-        rng = np.random.default_rng(self.random_state)
         rows = sample_rows(len(y), rng)
         plain = plain_metric(matrix[rows], n_to_scale=n_descriptors)
         by_gradients = learn_metric(plain, matrix[rows], y[rows]).matrix.astype(float)

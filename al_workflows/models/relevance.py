@@ -8,6 +8,7 @@ from al_workflows.models.floor import fit_above
 from al_workflows.models.metric import RIDGE, Metric, distances, radius, standardize
 
 _STEPS, _ROWS_A_STEP = 15, 1000
+_GROUP, _SAMPLES_OF_GROUPS = 4, 3
 _STEP_SIZE, _MOMENTUM, _MEMORY = 0.35, 0.7, 0.9  # Adam's
 _PRIOR = 0.5  # draws the log weights to their mean
 _LARGEST_RADIUS = 10.0  # beyond it, rounding could outweigh the ridge
@@ -33,6 +34,25 @@ def learn_relevance(
         logs[-1] = max(logs[-1], 0)
     scaled = start.matrix * np.exp(logs[:-1], dtype=np.float32)
     return start._replace(matrix=scaled), float(RIDGE * np.exp(logs[-1]))
+
+
+def ridge_among_neighbours(
+    points: Floats, labels: Floats, at_floor: Mask, ridge: float, *, rng: np.random.Generator
+) -> float:
+    """Halve a ridge for as long as groups of nearest neighbours show less noise.
+
+    In the sparse samples of `learn_relevance`, detail that all the rows would resolve passes for noise.
+    """
+    if len(points) <= _ROWS_A_STEP or ridge <= RIDGE:
+        return ridge
+    targets, samples = standardize(labels)[:, 0], []
+    for _ in range(_SAMPLES_OF_GROUPS):
+        centres = points[rng.choice(len(points), _ROWS_A_STEP // _GROUP, replace=False)]
+        rows = np.unique(np.argpartition(distances(centres, points), _GROUP)[:, :_GROUP])
+        samples.append((points[rows], targets[rows], at_floor[rows]))
+    while ridge > RIDGE and sum(likelihood_slope(*sample, ridge / 2**0.5)[-1] for sample in samples) < 0:
+        ridge /= 2
+    return max(ridge, RIDGE)
 
 
 def likelihood_slope(points: Floats, targets: Floats, at_floor: Mask, ridge: float) -> Floats:
