@@ -53,6 +53,16 @@ def test_the_batch_equals_greedy_conditioning_done_plainly(label_aware, monkeypa
     assert batch.positions.tolist() == expected
 
 
+def test_with_labels_lazy_gains_lose_under_a_tenth(monkeypatch):
+    known, points = normal(100, 8) / 4, normal(600, 8, seed=1) / 4
+    residuals = np.sin(6 * points[:, :1]) + 0.3 * normal(600, 1, seed=2)
+    needs = Needs(points, points, residuals[:, 0] ** 2, residuals)
+    lazy = choose_batch(known, needs, n=40, rng=np.random.default_rng(0))
+    monkeypatch.setattr(covariance, "_CLOSE", 0.0)
+    exact = choose_batch(known, needs, n=40, rng=np.random.default_rng(0))
+    assert lazy.scores.sum() > 0.9 * exact.scores.sum()
+
+
 @pytest.mark.parametrize("noise", [0, 1e-4])
 @pytest.mark.parametrize("n_labelled", [0, 3, 50])
 def test_one_of_a_hundred_copies_is_taken(noise, n_labelled):
