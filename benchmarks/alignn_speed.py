@@ -17,7 +17,7 @@ import torch
 from alignn_peer import collate, package_output, whole_graphs
 from harness import data_file
 
-from al_workflows.features.graphs import build_graphs
+from al_workflows.features.kinds import compute_features
 from al_workflows.features.packed_graph import Graph
 from al_workflows.materials import STRUCTURE_COLUMNS, Materials
 from al_workflows.models.alignn.estimator import Alignn
@@ -43,7 +43,7 @@ def sample(name: str, size: int) -> tuple[Materials, np.ndarray]:
 
 
 def merged_graphs(materials: Materials) -> list[Graph]:
-    return list(map(Graph.unpack, build_graphs(materials).values))
+    return list(map(Graph.unpack, compute_features(materials, "graphs")[0].values))
 
 
 def package_batches(
@@ -111,10 +111,10 @@ def compare_graphs(name: str, options: argparse.Namespace) -> None:
 
     materials, _ = sample(name, options.size)
     crystals = list(map(pmg_to_atoms, materials.structures()))
-    build_graphs(materials)
+    compute_features(materials, "graphs")
     PackageGraph.atom_dgl_multigraph(crystals[0], cutoff=8)
     started = time.process_time()
-    build_graphs(materials)
+    compute_features(materials, "graphs")
     ours, started = time.process_time() - started, time.process_time()
     for atoms in crystals:
         PackageGraph.atom_dgl_multigraph(atoms, cutoff=8)

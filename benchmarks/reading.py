@@ -12,7 +12,7 @@ import numpy as np
 from harness import data_file, perturbed_copies
 from pymatgen.core import Structure
 
-from al_workflows.features.descriptors import describe
+from al_workflows.features.kinds import compute_features
 from al_workflows.materials import SYMBOLS, Materials
 from al_workflows.sources.loading import load
 
@@ -41,8 +41,8 @@ def read_jarvis(size: int, folder: Path) -> None:
     (path := folder / "jarvis.json").write_text(json.dumps(records))
     del records
     source, reading = timed(lambda: load(path))
-    describe(source.materials.take(np.arange(10)))
-    _, featurizing = timed(lambda: describe(source.materials))
+    compute_features(source.materials.take(np.arange(10)), "descriptors")
+    _, featurizing = timed(lambda: compute_features(source.materials, "descriptors"))
     megabytes = path.stat().st_size / 1e6
     print(f"{size:,} records, {megabytes:.0f} MB: read in {reading:.1f} s, featurized in {featurizing:.1f} s")
 

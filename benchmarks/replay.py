@@ -17,7 +17,7 @@ import numpy as np
 from harness import data_file, run_alw, time_matminer
 
 import al_workflows
-from al_workflows.features.descriptors import describe
+from al_workflows.features.kinds import compute_features
 from al_workflows.flows.presets import PRESETS
 from al_workflows.materials import Materials
 from al_workflows.models.catalog import RF, XGB, XGB_PLAIN
@@ -43,7 +43,7 @@ def fit_cost(model: ModelSpec, features: np.ndarray, labels: np.ndarray) -> Call
 def paper_seconds(labelled: Materials, target: str, n_pool: int) -> float:
     """Estimate, from below, the CPU seconds of the preset's fits."""
     sample = labelled.take(np.arange(max(TIMED_SIZES)))
-    features = describe(sample).values.astype(np.float32)
+    features = compute_features(sample, "descriptors")[0].values.astype(np.float32)
     labels = sample.table[target].to_numpy()
     os.environ["OMP_NUM_THREADS"] = "1"  # waiting threads would count as the peer's work
     xgb, rf, plain = (fit_cost(model, features, labels) for model in (XGB, RF, XGB_PLAIN))

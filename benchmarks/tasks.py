@@ -10,7 +10,7 @@ import al_workflows
 from al_workflows.evaluation.curves import head_size, measure
 from al_workflows.evaluation.labels import read_targets
 from al_workflows.evaluation.splits import Split
-from al_workflows.features.environments import describe_environments
+from al_workflows.features.kinds import compute_features
 from al_workflows.materials import Materials
 from al_workflows.models.catalog import XGB_SINGLE
 from al_workflows.models.inputs import Inputs
@@ -53,7 +53,9 @@ def _described(file: str) -> tuple[Materials, Inputs]:
     order = materials.ids.argsort()
     features = al_workflows.featurize(path).drop(columns="material_id").loc[order].to_numpy(np.float32)
     materials = materials.take(order)
-    return materials, Inputs(features, {"environments": describe_environments(materials).values})
+    return materials, Inputs(
+        features, {"environments": compute_features(materials, "environments")[0].values}
+    )
 
 
 def load_task(name: str, seed: int) -> Task:

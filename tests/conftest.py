@@ -48,6 +48,21 @@ def alloys_file(alloys):
 
 
 @pytest.fixture
+def computed(monkeypatch):
+    """Record the kinds of features and the number of structures of each pass that a job makes."""
+    from al_workflows.flows import featurizing
+
+    passes, compute = [], featurizing.compute_features
+
+    def recorded(materials, *kinds):
+        passes.append((kinds, len(materials)))
+        return compute(materials, *kinds)
+
+    monkeypatch.setattr(featurizing, "compute_features", recorded)
+    return passes
+
+
+@pytest.fixture
 def alw(monkeypatch, capsys):
     """Run the command in this process, and return its exit code, output and standard error."""
 

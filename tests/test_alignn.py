@@ -18,7 +18,7 @@ from small import BOOSTER, FOREST, NETWORK, PRUNE, QBC, many, replay
 import al_workflows
 from al_workflows import InputError, JobError
 from al_workflows.features.bonds import TIE, find_bonds
-from al_workflows.features.graphs import build_graphs
+from al_workflows.features.kinds import compute_features
 from al_workflows.features.packed_graph import Graph
 from al_workflows.flows import ReplayMaker, route
 from al_workflows.models.alignn import estimator, training
@@ -41,7 +41,7 @@ LONE_ATOM = Structure(Lattice.cubic(30), ["Xe"], [[0, 0, 0]])
 
 
 def graphs_of(materials):
-    return list(map(Graph.unpack, build_graphs(materials).values))
+    return list(map(Graph.unpack, compute_features(materials, "graphs")[0].values))
 
 
 def lively_network():
@@ -292,17 +292,12 @@ def test_weights_move_both_ways(alloys):
     np.testing.assert_allclose(al_workflows.predict(back, alloys[300:304])["k"], theirs, rtol=1e-4)
 
 
-def test_alignn_judges_guides_and_votes_from_one_set_of_graphs(alloys, monkeypatch):
-    from al_workflows.features.kinds import KINDS
-
-    built = []
-    counting = KINDS["graphs"]._replace(compute=lambda some: built.append(len(some)) or build_graphs(some))
-    monkeypatch.setitem(KINDS, "graphs", counting)
+def test_alignn_judges_guides_and_votes_from_one_set_of_graphs(alloys, computed):
     strategies = [PRUNE.with_models([NETWORK]), QBC.with_models([FOREST, NETWORK])]
     result = replay(alloys[:110], strategies=strategies, models=[NETWORK], fractions=[0.3])
     assert {curve.strategy for curve in result.run.curves} == {"random", "prune", "qbc"}
     kept = al_workflows.prune(alloys[:110], target="e_form", keep=0.04, guide=NETWORK)
-    assert (len(kept), sum(built)) == (4, 110)
+    assert (len(kept), computed) == (4, [(("descriptors", "graphs"), 110)])
 
 
 def test_a_committee_is_not_misled_by_unrelaxed_volumes(alloys):

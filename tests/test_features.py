@@ -11,8 +11,9 @@ from pymatgen.core import Element, Lattice, Structure
 from scipy.spatial.transform import Rotation
 
 import al_workflows
-from al_workflows.features.descriptors import LABELS, describe
+from al_workflows.features.descriptors import LABELS
 from al_workflows.features.elements import PROPERTIES, element_data
+from al_workflows.features.kinds import compute_features
 from al_workflows.features.voronoi import tessellate
 from al_workflows.materials import MAX_SITES
 from al_workflows.sources.loading import load
@@ -74,7 +75,7 @@ def test_real_structures_equal_matminer(file, real_data, matminer):
     rows = np.flatnonzero((materials.site_counts() <= 24) & (materials.volumes_per_site() < 50))
     sample = materials.take(np.random.default_rng(0).choice(rows, 15, replace=False))
     theirs = [matminer.featurize(structure) for structure in sample.structures()]
-    np.testing.assert_allclose(describe(sample).values, theirs, atol=1e-6, rtol=0)
+    np.testing.assert_allclose(compute_features(sample, "descriptors")[0].values, theirs, atol=1e-6, rtol=0)
 
 
 def test_an_open_cell_equals_pymatgen_with_a_longer_reach():
@@ -86,7 +87,7 @@ def test_an_open_cell_equals_pymatgen_with_a_longer_reach():
 
 
 def test_every_real_structure_gets_features(real_data):
-    result = describe(load(real_data / "mp_2019.parquet").materials)
+    result = compute_features(load(real_data / "mp_2019.parquet").materials, "descriptors")[0]
     assert set(result.reasons) == {""}
     assert np.isfinite(result.values).all()
 

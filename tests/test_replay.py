@@ -10,9 +10,9 @@ from small import BOOSTER, FOREST, PRUNE, many, rankings, replay
 
 import al_workflows
 from al_workflows import InputError
-from al_workflows.features import descriptors
-from al_workflows.features.kinds import KINDS
-from al_workflows.flows import ReplayMaker
+from al_workflows.features import descriptors, parts
+from al_workflows.features.kinds import compute_features
+from al_workflows.flows import ReplayMaker, featurizing
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.pruning import Pruning
 from al_workflows.stores import archive, datasets
@@ -114,29 +114,41 @@ def test_no_fit_is_done_twice(alloys, fits):
     assert rankings(run="reseeded") != rankings()
 
 
-def test_a_new_release_costs_only_its_new_structures(alloys, monkeypatch):
-    counts, describe = [], descriptors.describe
-    counting = KINDS["descriptors"]._replace(compute=lambda some: counts.append(len(some)) or describe(some))
-    monkeypatch.setitem(KINDS, "descriptors", counting)
+def test_a_new_release_costs_only_its_new_structures(alloys, computed, monkeypatch):
     monkeypatch.setattr(datasets, "PART_SIZE", 64)
     al_workflows.featurize(alloys[::2], workspace="cache")
     renamed = alloys[::-1].assign(material_id=lambda frame: "new-" + frame["material_id"])
     cached = al_workflows.featurize(renamed, workspace="cache")
-    assert sum(counts) == 400
+    assert sum(count for _, count in computed) == 400
     assert cached.equals(al_workflows.featurize(renamed))
+
+
+def test_a_structure_is_tessellated_once_for_all_that_it_lacks(alloys, computed, monkeypatch):
+    sizes, tessellate = [], parts.tessellate
+    monkeypatch.setattr(
+        parts, "tessellate", lambda some: sizes.append(len(some.lattices)) or tessellate(some)
+    )
+    al_workflows.featurize(alloys[:30], workspace="cache")
+    model = al_workflows.train(alloys[:50], target="e_form", model="kernel", workspace="cache")
+    cached = al_workflows.predict(model, alloys[:60], workspace="cache")
+    both = ("descriptors", "environments")
+    assert sorted(computed) == [(both[:1], 30), (both, 10), (both, 20), (both[1:], 30)]
+    assert sum(sizes) == 90
+    assert cached.equals(al_workflows.predict(model, alloys[:60]))
+    assert sum(sizes) == 150
 
 
 def test_ten_thousand_structures_resume_in_parts_of_bounded_size(alloys, monkeypatch):
     counts = []
 
-    def interrupted_once(some):
+    def interrupted_once(some, *kinds):
         if counts == [5000]:
             counts.append(0)
             raise KeyboardInterrupt
         counts.append(len(some))
-        return descriptors.describe(some)
+        return compute_features(some, *kinds)
 
-    monkeypatch.setitem(KINDS, "descriptors", KINDS["descriptors"]._replace(compute=interrupted_once))
+    monkeypatch.setattr(featurizing, "compute_features", interrupted_once)
     release = many(alloys, 11_000)
     with pytest.raises(KeyboardInterrupt):
         al_workflows.featurize(release[:10_000], workspace="cache")

@@ -15,7 +15,7 @@ from al_workflows.commands.running import LaunchPadLike, Submission, open_runner
 from al_workflows.dft.catalog import GivenLabels, RecipeLike, resolve_recipe
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError, JobError, first_few
-from al_workflows.features.voronoi import tessellation_defects
+from al_workflows.features.parts import tessellation_defects
 from al_workflows.flows.dft.labelling import LabelMaker, Plan, check_plan, plan_labels
 from al_workflows.flows.dft.orders import label_rows, stored_recipe
 from al_workflows.materials import (

@@ -1,6 +1,7 @@
 """``alw featurize``."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,11 @@ import pandas as pd
 
 from al_workflows.commands.delivery import deliver
 from al_workflows.features.custom import describe_with
-from al_workflows.features.descriptors import describe
 from al_workflows.features.elements import has_imputed_data
+from al_workflows.features.kinds import KINDS, compute_features
 from al_workflows.features.table import Features
 from al_workflows.materials import Materials, dropped_table
+from al_workflows.models.inputs import extra_kinds
 from al_workflows.sources.export import check_output
 from al_workflows.sources.loading import Data, load
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
     from al_workflows.commands.running import LaunchPadLike, Submission
+    from al_workflows.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +60,7 @@ def featurize(
     check_output(output, inputs=[data])
     if not isinstance(result := features_of(data, featurizer, workspace, launchpad), tuple):
         return result
-    materials, (labels, values, reasons) = result
+    materials, [(labels, values, reasons)] = result
     good = np.flatnonzero(reasons == "")
     if featurizer is None and (imputed := has_imputed_data(materials)[good].sum()):
         logger.warning(
@@ -73,13 +76,18 @@ def features_of(
     featurizer: "BaseFeaturizer | None",
     workspace: str | Path | None,
     launchpad: "LaunchPadLike" = False,
-) -> "tuple[Materials, Features] | Submission":
-    """Return materials and their features, in the order of the input."""
+    *,
+    models: "Sequence[ModelSpec]" = (),
+) -> "tuple[Materials, list[Features]] | Submission":
+    """Return materials, their descriptors and then what else ``models`` read, in the order of the input."""
     source = load(data)
+    materials = source.materials
+    extras = extra_kinds(models) * materials.has_structures
     if featurizer is not None:
-        return source.materials, describe_with(featurizer, source.materials)
+        more = compute_features(materials, *extras) if extras else []
+        return materials, [describe_with(featurizer, materials), *more]
     if workspace is None and not launchpad and not isinstance(data, str | Path):
-        return source.materials, describe(source.materials)
+        return materials, compute_features(materials, "descriptors", *extras)
 
     # Importing jobflow takes longer than featurizing thousands of structures.
     from al_workflows.commands.running import Submission, open_runner
@@ -88,8 +96,9 @@ def features_of(
 
     with open_runner(workspace, launchpad) as runner:
         (dataset,), maker = stage(runner.archive, source)
-        if isinstance(result := runner.run(maker.make(dataset)), Submission):
+        if isinstance(result := runner.run(maker.make(dataset, models)), Submission):
             return result
-        return source.materials, FeatureCache(runner.archive, result.method).read(
-            source.materials.structure_hashes
-        )
+        return materials, [
+            FeatureCache(runner.archive, KINDS[kind].method_name()).read(materials.structure_hashes)
+            for kind in ("descriptors", *extras)
+        ]

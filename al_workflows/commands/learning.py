@@ -15,7 +15,6 @@ from al_workflows.commands.staging import stage
 from al_workflows.errors import InputError, first_few
 from al_workflows.evaluation.labels import single_target
 from al_workflows.evaluation.splits import MAX_E_FORM
-from al_workflows.features.kinds import KINDS
 from al_workflows.features.table import Features
 from al_workflows.flows.training import TrainMaker
 from al_workflows.materials import Materials, dropped_table
@@ -114,8 +113,8 @@ def predict(
     Training(device=device).check([spec])
     if device and spec.is_network:
         model.estimator.set_params(device=device)
-    materials, (labels, values, reasons) = cast(
-        "tuple[Materials, Features]", features_of(data, featurizer, workspace)
+    materials, [(labels, values, reasons), *extras] = cast(
+        "tuple[Materials, list[Features]]", features_of(data, featurizer, workspace, models=[spec])
     )
     if list(labels) != model.header.feature_labels:
         raise InputError(
@@ -126,7 +125,7 @@ def predict(
     if spec.reads != "descriptors":
         if not materials.has_structures:
             raise InputError(f"this {spec.name} model needs structures, and the table has only features")
-        more = KINDS[spec.reads].compute(materials)
+        (more,) = extras
         inputs = Inputs(np.asarray(inputs), {spec.reads: more.values})
         reasons = np.where(reasons == "", more.reasons, reasons)
     good = np.flatnonzero(reasons == "")

@@ -13,9 +13,7 @@ from scipy.sparse import csr_array
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.features.elements import PROPERTIES, element_data, element_data_version
-from al_workflows.features.table import Features, in_parts
-from al_workflows.features.voronoi import tessellate
-from al_workflows.materials import Crystals, Materials
+from al_workflows.features.parts import Featurizer, Part
 
 _VERSION = 1
 _WAVES = 128
@@ -44,12 +42,6 @@ def method_name() -> str:
     return f"environments-v{_VERSION}-{element_data_version()}"
 
 
-def describe_environments(materials: Materials) -> Features:
-    """Compute the features of every material on all cores; a structure that fails gets zeros."""
-    _waves()
-    return in_parts(_describe, materials, LABELS, np.zeros((len(materials), len(LABELS)), np.float16))
-
-
 @cache
 def _waves() -> tuple[_Waves, _Waves]:
     chemistry = element_data().properties[:, _CHEMISTRY]
@@ -65,8 +57,8 @@ def _waves() -> tuple[_Waves, _Waves]:
     return draw(0.7, [6, 5, 10, 30, 2, 4]), draw(1.0, [15])
 
 
-def _describe(crystals: Crystals) -> tuple[Floats, list[str]]:
-    faces = tessellate(crystals)
+def _describe(part: Part) -> tuple[Floats, list[str]]:
+    crystals, faces = part.crystals, part.faces
     numbers = crystals.numbers
     sizes = np.diff(crystals.offsets)
     structure = np.repeat(np.arange(len(sizes)), sizes)
@@ -127,3 +119,6 @@ def _describe(crystals: Crystals) -> tuple[Floats, list[str]]:
     fractions = np.zeros((len(sizes), _ELEMENTS))
     np.add.at(fractions, (structure, np.minimum(numbers, _ELEMENTS) - 1), weight)
     return np.hstack([_WAVE_WEIGHT * np.hstack(waves), _FRACTION_WEIGHT * np.sqrt(fractions)]), faces.reasons
+
+
+FEATURIZER = Featurizer(LABELS, np.zeros(len(LABELS), np.float16), _describe)

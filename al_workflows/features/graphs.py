@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from al_workflows.features import bonds
 from al_workflows.features.neighbours import FAILURES
 from al_workflows.features.packed_graph import ANGLE, ATOM, BOND, MAX_BONDS, Graph
-from al_workflows.features.table import Features, in_parts
-from al_workflows.materials import Crystals, Materials
+from al_workflows.features.parts import Featurizer, Part
 
 _MAX_ANGLES = 2**24  # before merging
 
@@ -19,12 +18,8 @@ def method_name() -> str:
     return "graphs-v1"
 
 
-def build_graphs(materials: Materials) -> Features:
-    """Build every material's packed `Graph` on all cores; a structure that fails gets no bytes."""
-    return in_parts(_build, materials, ("graph",), np.full(len(materials), b"", dtype=object))
-
-
-def _build(crystals: Crystals) -> tuple[NDArray[Any], list[str]]:
+def _build(part: Part) -> tuple[NDArray[Any], list[str]]:
+    crystals = part.crystals
     graphs = np.empty(len(crystals.lattices), object)
     reasons = [""] * len(crystals.lattices)
     occupied, bounds = bonds.scratch(), crystals.offsets.tolist()
@@ -36,7 +31,10 @@ def _build(crystals: Crystals) -> tuple[NDArray[Any], list[str]]:
             continue
         room = np.empty(len(degrees), ATOM), np.empty(len(far), BOND), np.empty(degrees @ degrees, ANGLE)
         lengths = bonds.merge_equivalents(crystals.numbers[sites], starts, far, vectors, *room, occupied)
-        graphs[row] = Graph(*(part[:length] for part, length in zip(room, lengths, strict=True))).pack()
+        graphs[row] = Graph(*(table[:length] for table, length in zip(room, lengths, strict=True))).pack()
         if lengths[1] > MAX_BONDS:
             reasons[row] = f"its graph has more than {MAX_BONDS:,} distinct bonds"
     return graphs, reasons
+
+
+FEATURIZER = Featurizer(("graph",), np.array(b"", object), _build)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from al_workflows.features import descriptors, environments, graphs
+from al_workflows.features.elements import element_data
+from al_workflows.features.parts import Featurizer, in_parts
 from al_workflows.features.table import Features
 from al_workflows.materials import Materials
 
@@ -11,12 +13,20 @@ from al_workflows.materials import Materials
 class Kind(NamedTuple):
     """How one kind of features is computed, and its name in the cache."""
 
-    compute: Callable[[Materials], Features]
+    featurizer: Featurizer
     method_name: Callable[[], str]
 
 
 KINDS = {
-    "descriptors": Kind(descriptors.describe, descriptors.method_name),
-    "environments": Kind(environments.describe_environments, environments.method_name),
-    "graphs": Kind(graphs.build_graphs, graphs.method_name),
+    "descriptors": Kind(descriptors.FEATURIZER, descriptors.method_name),
+    "environments": Kind(environments.FEATURIZER, environments.method_name),
+    "graphs": Kind(graphs.FEATURIZER, graphs.method_name),
 }
+
+
+def compute_features(materials: Materials, *kinds: str) -> list[Features]:
+    """Compute some kinds of features in one pass. Without structures there are only the given descriptors."""
+    if not materials.has_structures:
+        return [descriptors.given(materials)]
+    element_data()  # once, not once per thread
+    return in_parts(materials, *(KINDS[kind].featurizer for kind in kinds))

@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.features import neighbours, polyhedra
-from al_workflows.features.table import in_parts
-from al_workflows.materials import Crystals, Materials
+from al_workflows.materials import Crystals
 
 FAILURES = neighbours.FAILURES | {
     polyhedra.INCONSISTENT: "the Voronoi cells do not fill the lattice's volume"
@@ -46,14 +44,3 @@ def tessellate(crystals: Crystals, *, faces_per_site: int = 24) -> Faces:
     ):
         return Faces(status, starts, who[: starts[-1]], geometry[: starts[-1]])
     return tessellate(crystals, faces_per_site=2 * faces_per_site)
-
-
-def tessellation_defects(materials: Materials) -> NDArray[np.object_]:
-    """Return `Materials.defects`, with coincident atoms and collapsed cells too."""
-    nothing = np.zeros(len(materials))
-    return in_parts(
-        lambda crystals: (nothing[: len(crystals.lattices)], tessellate(crystals).reasons),
-        materials,
-        (),
-        nothing,
-    ).reasons

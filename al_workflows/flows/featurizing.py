@@ -12,10 +12,11 @@ from jobflow import Flow, Job, Maker, Response
 from al_workflows.arrays import Mask
 from al_workflows.errors import InputError
 from al_workflows.evaluation.labels import read_targets
-from al_workflows.features.kinds import KINDS
+from al_workflows.features.kinds import KINDS, compute_features
 from al_workflows.flows.inputs import Key, MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive
 from al_workflows.materials import Materials
+from al_workflows.models.inputs import extra_kinds
 from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import slices
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, FeatureShardDoc
@@ -51,14 +52,13 @@ class FeaturizeMaker(Maker):
 
         Waiting for another such job's output, ``after``, keeps the two from computing the same structures.
         """
-        extras = sorted({model.reads for model in models} - {"descriptors"})
         return archive_job(
             self.name,
             plan_features,
             dataset=dataset,
             target=target,
             method=self.method,
-            extras=extras,
+            extras=extra_kinds(models),
             after=after,
         )
 
@@ -75,16 +75,23 @@ def plan_features(
     labelled = (
         True if target is None else read_targets(archive.blobs.get_table(doc.columns), target).reasons == ""
     )
+    methods = {
+        kind: KINDS[kind].method_name()
+        for kind in ["descriptors"] * (method is None) + extras * doc.has_structures
+    }
+    # Bit k of a row tells whether it lacks the k-th kind. All that a structure lacks is computed in one pass.
+    lacking = np.zeros(len(hashes), int)
+    for bit, name in enumerate(methods.values()):
+        lacking[FeatureCache(archive, name).lacks(hashes) & labelled] |= 1 << bit
     jobs = []
-    for kind in ["descriptors"] * (method is None) + extras * doc.has_structures:
-        name = KINDS[kind].method_name()
-        wanted = FeatureCache(archive, name).lacks(hashes) & labelled
+    for bits in np.unique(lacking[lacking > 0]):
+        needed = {kind: name for bit, (kind, name) in enumerate(methods.items()) if bits >> bit & 1}
+        wanted = lacking == bits
         jobs += [
             archive_job(
-                f"compute {kind}",
+                f"compute {' and '.join(needed)}",
                 featurize_parts,
-                kind=kind,
-                method=name,
+                methods=needed,
                 parts=parts,
                 done=done,
                 total=int(wanted.sum()),
@@ -108,16 +115,21 @@ def _shards(dataset: DatasetDoc, wanted: Mask) -> Iterator[tuple[int, list[list[
             before, parts = count, []
 
 
-def featurize_parts(kind: str, method: str, parts: list[list[str]], done: int, total: int) -> None:
+def featurize_parts(methods: dict[str, str], parts: list[list[str]], done: int, total: int) -> None:
     """Featurize some blobs' rows, each given as a packed bit mask, and store them blob by blob."""
-    if method != (own := KINDS[kind].method_name()):
-        raise RuntimeError(f"this worker's libraries give the features {own}, not {method}")
+    for kind, method in methods.items():
+        if method != (own := KINDS[kind].method_name()):
+            raise RuntimeError(f"this worker's libraries give the features {own}, not {method}")
     archive = current_archive()
-    cache = FeatureCache(archive, method)
+    caches = {kind: FeatureCache(archive, method) for kind, method in methods.items()}
+    names = " and ".join(methods)
     for structures, rows in parts:
-        logger.info("Computing %s: %s of %s new structures done", kind, f"{done:,}", f"{total:,}")
+        logger.info("Computing %s: %s of %s new structures done", names, f"{done:,}", f"{total:,}")
         positions = np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(b64decode(rows)), np.uint8)))
         materials = Materials(archive.blobs.get_table(structures)).take(positions)
-        if not archive.find(FeatureShardDoc, cache.key_of(materials.structure_hashes)):
-            cache.add(materials.structure_hashes, KINDS[kind].compute(materials))
+        hashes = materials.structure_hashes
+        kinds = [kind for kind in caches if not archive.find(FeatureShardDoc, caches[kind].key_of(hashes))]
+        if kinds:
+            for kind, features in zip(kinds, compute_features(materials, *kinds), strict=True):
+                caches[kind].add(hashes, features)
         done += len(materials)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from al_workflows.arrays import Floats, Mask, column_to_matrix
 from al_workflows.errors import InputError
 from al_workflows.features.kinds import KINDS
-from al_workflows.models.inputs import Inputs, Rows
+from al_workflows.models.inputs import Inputs, Rows, extra_kinds
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import Pool
 from al_workflows.stores.archive import Archive
@@ -34,7 +34,7 @@ def with_extras(
     ignoring: Mask | None = None,
 ) -> Rows:
     """Add what else the models read, if the rows have a ``structure_hash`` beside their ``material_id``."""
-    kinds = {model.reads for model in models} - {"descriptors"}
+    kinds = extra_kinds(models)
     if not (kinds and len(rows) and "structure_hash" in rows.column_names):
         return descriptors
     found = {

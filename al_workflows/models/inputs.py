@@ -1,12 +1,16 @@
 """What models read: a matrix of descriptors, and for some models more."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from al_workflows.arrays import Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    from al_workflows.models.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -43,3 +47,8 @@ def stack(first: Rows, second: Rows) -> Rows:
     return Inputs(
         descriptors, {kind: np.concatenate([own, second.extras[kind]]) for kind, own in first.extras.items()}
     )
+
+
+def extra_kinds(models: Iterable[ModelSpec]) -> list[str]:
+    """Return the kinds of features that some models read besides the descriptors."""
+    return sorted({model.reads for model in models} - {"descriptors"})

@@ -10,7 +10,7 @@ from jobflow import Flow, Maker, Response
 from al_workflows.dft.catalog import RecipeLike, resolve_recipe
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError
-from al_workflows.features.voronoi import tessellation_defects
+from al_workflows.features.parts import tessellation_defects
 from al_workflows.flows.dft.calculating import calculations_then
 from al_workflows.flows.dft.orders import Planner, check_recipe
 from al_workflows.flows.inputs import MaterialsInput, stored
