@@ -48,7 +48,8 @@ def ridge_among_neighbours(
     targets, samples = standardize(labels)[:, 0], []
     for _ in range(_SAMPLES_OF_GROUPS):
         centres = points[rng.choice(len(points), _ROWS_A_STEP // _GROUP, replace=False)]
-        rows = np.unique(np.argpartition(distances(centres, points), _GROUP)[:, :_GROUP])
+        groups = [np.argpartition(apart, _GROUP)[:_GROUP].copy() for apart in distances(centres, points)]
+        rows = np.unique(groups)
         samples.append((points[rows], targets[rows], at_floor[rows]))
     while ridge > RIDGE and sum(likelihood_slope(*sample, ridge / 2**0.5)[-1] for sample in samples) < 0:
         ridge /= 2
