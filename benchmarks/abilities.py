@@ -3,11 +3,13 @@
 import argparse
 
 import numpy as np
+import pandas as pd
 from tasks import TASKS, Task, load_task, size_at
 
+import al_workflows
 from al_workflows.evaluation.curves import head_size
 from al_workflows.features.descriptors import LABELS
-from al_workflows.models.catalog import ENSEMBLE
+from al_workflows.models.catalog import ENSEMBLE, XGB_FAST
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
 from al_workflows.selection.ranking import Pool, Strategy, rank
 from al_workflows.selection.reduction import ErrorReduction, VarianceReduction
@@ -45,16 +47,34 @@ def by_cost(task: Task, seed: int) -> str:
     return f"weighing costs reaches the same RMSE for {share:.0%} of the cost"
 
 
-def corrupted(task: Task, seed: int) -> str:
+def corrupt(labels: np.ndarray, seed: int) -> np.ndarray:
     """Move 0.5 % of the labels up or down by 2 to 10 standard deviations."""
-    rng, labels = np.random.default_rng(seed), task.pool.labels.copy()
+    rng, labels = np.random.default_rng(seed), labels.copy()
     rows = rng.permutation(len(labels))[: len(labels) // 200]
     labels[rows] += labels.std() * rng.uniform(2, 10, len(rows)) * rng.choice([-1, 1], len(rows))
-    spoiled = task._replace(pool=task.pool._replace(labels=labels))
+    return labels
+
+
+def corrupted(task: Task, seed: int) -> str:
+    spoiled = task._replace(pool=task.pool._replace(labels=corrupt(task.pool.labels, seed)))
     clean, dirty = (
         each.rmses(head(ErrorReduction(), each.pool, SHARE, seed), SHARE)[0] for each in (task, spoiled)
     )
     return f"corrupted labels change the subset's RMSE by {dirty / clean - 1:+.1%}"
+
+
+def own_size(task: Task, seed: int) -> str:
+    """Let ``prune`` find its size, and judge the subset on test data that it never saw."""
+    whole, _ = task.rmses(np.arange(len(task.materials)), 1, XGB_FAST)
+    table = pd.DataFrame(np.asarray(task.pool.features), columns=LABELS)
+    table["material_id"] = table.index.astype(str)
+    lines = []
+    for name, labels in (("clean", task.pool.labels), ("corrupted", corrupt(task.pool.labels, seed))):
+        rows = al_workflows.prune(table.assign(y=labels), target="y", seed=seed)["material_id"].to_numpy(int)
+        share = len(rows) / len(labels)
+        rmse, _ = task._replace(pool=task.pool._replace(labels=labels)).rmses(rows, share, XGB_FAST)
+        lines.append(f"{share:.0%} of {name} labels, for {rmse / whole - 1:+.1%} in RMSE")
+    return f"prune keeps {'; '.join(lines)}"
 
 
 def coverage(task: Task, seed: int) -> str:
@@ -72,7 +92,7 @@ def coverage(task: Task, seed: int) -> str:
 
 
 def main() -> None:
-    checks = {"cost": by_cost, "corrupted": corrupted, "coverage": coverage}
+    checks = {"cost": by_cost, "corrupted": corrupted, "size": own_size, "coverage": coverage}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS)[:3], choices=TASKS)
     parser.add_argument("--checks", nargs="+", default=[*checks, "targets"], choices=[*checks, "targets"])

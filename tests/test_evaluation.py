@@ -7,6 +7,7 @@ from sklearn import metrics
 from al_workflows.evaluation.curves import crossing, informative_fraction, measure
 from al_workflows.evaluation.labels import label_defects
 from al_workflows.evaluation.splits import hold_out
+from al_workflows.evaluation.validation import are_wild, loses_little
 
 FRACTIONS = np.array([0.05, 0.1, 0.4, 1.0])
 
@@ -54,3 +55,21 @@ def test_a_gap_of_zero_is_a_label_but_a_modulus_of_zero_is_not():
     labels = np.array([0, -5, np.nan, np.inf, 1.2])
     assert (label_defects("band_gap", labels) == "").tolist() == [True, True, False, False, True]
     assert (label_defects("bulk_modulus", labels) == "").tolist() == [False, False, False, False, True]
+
+
+def test_a_subset_is_enough_only_if_enough_rows_show_it():
+    full = np.random.default_rng(0).normal(size=2000)
+    other = np.random.default_rng(1).normal(size=2000)
+    assert loses_little(1.09 * full, full)
+    assert not loses_little(1.11 * full, full)
+    assert loses_little(other, full)
+    assert not loses_little(full[:5][::-1], full[:5])
+    assert loses_little(np.zeros(3), np.zeros(3))
+
+
+def test_only_a_few_huge_errors_are_wild():
+    errors = np.random.default_rng(0).normal(size=500)
+    errors[:3] = -40, 20, 8
+    assert np.flatnonzero(are_wild(errors)).tolist() == [0, 1]
+    assert not are_wild(np.zeros(10)).any()
+    assert not are_wild(np.ones(1)).any()

@@ -7,6 +7,7 @@ from small import BOOSTER, ERROR, VARIANCE
 
 import al_workflows
 from al_workflows import InputError
+from al_workflows.evaluation.splits import hold_out
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.kernel_ridge import KernelRidge
 from al_workflows.models.metric import RIDGE, matern
@@ -133,6 +134,18 @@ def test_prune_finds_its_own_size_for_two_targets(alw, alloys):
     reports = [line.split() for line in err.splitlines() if "xgb-fast has an RMSE" in line]
     assert [words[0] for words in reports] == ["e_form:", "bulk_modulus:"]
     assert all(float(words[6]) <= 1.105 * float(words[12]) for words in reports)
+    assert float(reports[0][12]) < 0.5 * alloys["e_form"].drop(9).std()
+
+
+def test_a_wild_held_out_label_is_listed_and_does_not_shrink_the_subset(alloys):
+    options = {"target": "e_form", "strategy": "random"}
+    clean = al_workflows.prune(alloys, **options)
+    row = np.flatnonzero(hold_out(alloys["material_id"].tolist(), fraction=0.1, seed=0))[0]
+    alloys.loc[row, "e_form"] = -13
+    kept = al_workflows.prune(alloys, **options)
+    assert kept.attrs["dropped"] == {alloys["material_id"][row]: "its label is suspect"}
+    assert len(kept) == pytest.approx(len(clean), rel=0.15)
+    assert 40 < len(kept) < 360
 
 
 def test_select_starts_with_no_labels(alw, alloys, alloys_file):

@@ -95,7 +95,7 @@ def prune(
         ranking = result["ranking"]
         frame = ranked_materials(archive, ranking, dataset.key, head=kept.n)
         suspects = archive.blobs.get_table(ranking.suspects)["material_id"].to_pandas()
-        suspects = suspects[~suspects.isin(frame["material_id"])]
+        suspects = [*suspects[~suspects.isin(frame["material_id"])], *kept.suspects]
         dropped = [
             archive.blobs.get_table(split.dropped),
             dropped_table(suspects, ["its label is suspect"] * len(suspects)),
@@ -103,7 +103,14 @@ def prune(
     for name, rmse, full in zip(split.targets, kept.rmses, kept.full_rmses, strict=False):
         logger.warning(
             "%s: xgb-fast has an RMSE of %.3g with these %s materials and %.3g with all %s, on %s held out",
-            *(name, rmse, f"{kept.n:,}", full, f"{split.n_pool:,}", f"{split.n_id_test:,}"),
+            *(
+                name,
+                rmse,
+                f"{kept.n:,}",
+                full,
+                f"{kept.n_full:,}",
+                f"{split.n_id_test - len(kept.suspects):,}",
+            ),
         )
     return deliver(frame, pa.concat_tables(dropped), output, split.targets)
 

@@ -1,13 +1,17 @@
 """Which materials to keep."""
 
+import math
 from dataclasses import dataclass, field
 
+import numpy as np
 from jobflow import Flow, Job, Maker
 from pydantic import BaseModel, Field
 
+from al_workflows.arrays import Floats
 from al_workflows.errors import InputError
-from al_workflows.evaluation.curves import TOLERANCE, head_size
+from al_workflows.evaluation.curves import head_size
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
+from al_workflows.evaluation.validation import are_wild, loses_little, rmse
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive, fitting
@@ -18,7 +22,7 @@ from al_workflows.models.catalog import ModelLike, resolve_model
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
 from al_workflows.selection.ranking import Strategy
-from al_workflows.stores.documents import SplitDoc
+from al_workflows.stores.documents import RankingDoc, SplitDoc
 
 _SMALLEST_SHARE = 0.02
 _BISECTIONS = 6  # to within 6 % of the size
@@ -30,6 +34,8 @@ class Kept(BaseModel):
     n: int
     rmses: list[float] = Field([], description="Per target, on the validation split, if there was one.")
     full_rmses: list[float] = []
+    n_full: int = Field(0, description="How many materials gave the full RMSEs.")
+    suspects: list[str] = Field([], description="Held-out materials whose wild labels were not counted.")
 
 
 @dataclass
@@ -77,21 +83,37 @@ class PruneMaker(Maker):
 
 def size_subset(split: str, ranking: str, keep: float | None, judge: ModelSpec, seed: int) -> Kept:
     """Return the share asked for or else, by bisection, the smallest head that serves every target."""
-    data = current_archive().get(SplitDoc, split)
+    archive = current_archive()
+    data = archive.get(SplitDoc, split)
     if keep is not None:
         return Kept(n=head_size(keep, data.n_pool))
 
-    def rmses(fraction: float) -> list[float]:
+    def errors(fraction: float) -> Floats:
         scores = (
             score_head(split, ranking, fraction, judge, seed, column) for column in range(len(data.targets))
         )
-        return [score.errors.id.rmse for score in scores]
+        return np.array([archive.blobs.get_table(score.id_residuals)["residual"] for score in scores])
 
-    too_small, enough, full = _SMALLEST_SHARE, 1.0, rmses(1.0)
+    # Suspect labels end the ranking. If they spoil the whole pool's model, the rest sets the standard.
+    n_suspects = len(archive.blobs.get_table(archive.get(RankingDoc, ranking).suspects))
+    trusted = 1 - n_suspects / data.n_pool
+    wild = np.any([are_wild(each) for each in errors(trusted)], axis=0)
+
+    def sound_errors(fraction: float) -> Floats:
+        return errors(fraction)[:, ~wild]
+
+    whole = min(trusted, 1.0, key=lambda share: math.prod(map(rmse, sound_errors(share))))
+    too_small, enough, full = _SMALLEST_SHARE, whole, sound_errors(whole)
     for _ in range(_BISECTIONS):
         middle = round((too_small * enough) ** 0.5, 3)
-        if all(rmse <= (1 + TOLERANCE) * whole for rmse, whole in zip(rmses(middle), full, strict=True)):
+        if all(map(loses_little, sound_errors(middle), full, strict=True)):
             enough = middle
         else:
             too_small = middle
-    return Kept(n=head_size(enough, data.n_pool), rmses=rmses(enough), full_rmses=full)
+    return Kept(
+        n=head_size(enough, data.n_pool),
+        n_full=head_size(whole, data.n_pool),
+        rmses=list(map(rmse, sound_errors(enough))),
+        full_rmses=list(map(rmse, full)),
+        suspects=archive.blobs.get_table(data.id_test)["material_id"].filter(wild).to_pylist(),
+    )
