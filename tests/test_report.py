@@ -9,7 +9,7 @@ import pytest
 from pymatgen.core import Composition, Element
 from selenium import webdriver
 from servers import require
-from small import BOOSTER, ERROR, FOREST, PRUNE, replay
+from small import BOOSTER, ERROR, FOREST, PRUNE, rankings, replay
 
 import al_workflows
 from al_workflows.evaluation.curves import PowerLaw, measure
@@ -55,6 +55,13 @@ def test_what_was_kept_agrees_with_the_subset(alloys):
     assert "emt-1705" in tables["suspects"]["material_id"].tolist()
     row = tables["subset_against_full"].set_index("strategy").loc["error-reduction"]
     assert row["subset_rmse"] == result.run.curves[1].points[0].id.rmse
+
+
+def test_the_conclusion_names_a_wild_test_label(alloys):
+    assert "overstate" not in replay(alloys).conclusion
+    name = min(set(alloys["material_id"]) - set(rankings()["prune"]))
+    alloys.loc[alloys["material_id"] == name, "e_form"] = -13
+    assert f"most of the error is on {name}:" in replay(alloys, name="spoiled").conclusion
 
 
 def test_transfer_between_models_and_between_targets(alloys):

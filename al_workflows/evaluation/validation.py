@@ -23,6 +23,13 @@ def are_wild(full_errors: Floats) -> Mask:
     return wild
 
 
+def are_dominant(full_errors: Floats) -> Mask:
+    """Mark the wild errors if they make up most of the squared error, and otherwise none."""
+    wild = are_wild(full_errors)
+    dominant: Mask = wild & (np.sum(full_errors[wild] ** 2) > np.sum(full_errors[~wild] ** 2))
+    return dominant
+
+
 def loses_little(errors: Floats, full_errors: Floats) -> bool:
     """Tell whether an RMSE is within `TOLERANCE` of the full one, on enough rows to rule out twice that."""
     excess = errors**2 - ((1 + 2 * TOLERANCE) * full_errors) ** 2

@@ -9,6 +9,7 @@ import numpy as np
 from al_workflows.errors import InputError
 from al_workflows.evaluation.curves import informative_fraction
 from al_workflows.evaluation.labels import single_target
+from al_workflows.evaluation.validation import are_dominant
 from al_workflows.flows.inputs import Key
 from al_workflows.flows.jobs import current_archive
 from al_workflows.parallel import slices
@@ -102,7 +103,8 @@ def close_run(run: RunDoc, split: str, arms: list[dict[str, Any]], old_release: 
             )
         return earlier
     data = archive.get(SplitDoc, split)
-    groups = archive.blobs.get_table(data.id_test)["group"].to_numpy()
+    id_test = archive.blobs.get_table(data.id_test)
+    groups = id_test["group"].to_numpy()
     fractions = run.settings["fractions"]
     curves = []
     for arm in arms:
@@ -119,6 +121,7 @@ def close_run(run: RunDoc, split: str, arms: list[dict[str, Any]], old_release: 
                 ranking=arm["ranking"],
                 points=points,
                 informative=informative,
+                wild=id_test["material_id"].filter(are_dominant(residuals[-1])).to_pylist(),
             )
         )
     old = {model: archive.get(ScoreDoc, key) for model, key in old_release.items()}

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from al_workflows.errors import first_few
 from al_workflows.evaluation.curves import InformativeFraction
 from al_workflows.materials import UNITS
 from al_workflows.selection.growing import RandomSampling
@@ -35,11 +36,15 @@ def conclusion(run: RunDoc) -> str:
     against = (
         "no strategy beats random" if best is baseline else f"random needs {_share(baseline.informative)}"
     )
+    caveat = (
+        f" That may overstate the redundancy, as most of the error is on {first_few(best.wild, 3)}: "
+        "look for wrong labels there and on similar materials."
+    )
     return (
         f"For {run.target} with the model {best.model} and the strategy {best.strategy}, "
         f"{redundant} of the pool is redundant: {_share(best.informative)} "
         f"(interval {_interval(best.informative)}) comes within "
-        f"{percent(run.tolerance)} of the full RMSE, and {against}."
+        f"{percent(run.tolerance)} of the full RMSE, and {against}.{caveat if best.wild else ''}"
     )
 
 

@@ -174,6 +174,9 @@ class Curve(BaseModel):
     ranking: str = Field(description="The key of the RankingDoc.")
     points: list[CurvePoint]
     informative: InformativeFraction
+    wild: list[str] = Field(
+        [], description="ID test materials whose wild errors make up most of the whole pool's squared error."
+    )
 
 
 class RunDoc(Result):
