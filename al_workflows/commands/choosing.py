@@ -100,17 +100,11 @@ def prune(
             archive.blobs.get_table(split.dropped),
             dropped_table(suspects, ["its label is suspect"] * len(suspects)),
         ]
+    n_held_out = split.n_id_test - len(kept.suspects)
     for name, rmse, full in zip(split.targets, kept.rmses, kept.full_rmses, strict=False):
         logger.warning(
             "%s: xgb-fast has an RMSE of %.3g with these %s materials and %.3g with all %s, on %s held out",
-            *(
-                name,
-                rmse,
-                f"{kept.n:,}",
-                full,
-                f"{kept.n_full:,}",
-                f"{split.n_id_test - len(kept.suspects):,}",
-            ),
+            *(name, rmse, f"{kept.n:,}", full, f"{kept.n_full:,}", f"{n_held_out:,}"),
         )
     return deliver(frame, pa.concat_tables(dropped), output, split.targets)
 
