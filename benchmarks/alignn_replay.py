@@ -6,11 +6,6 @@ import time
 from harness import data_file
 
 import al_workflows
-from al_workflows.models.catalog import XGB_SINGLE
-from al_workflows.selection.catalog import resolve_strategy
-
-GUIDE = XGB_SINGLE.with_params({"n_estimators": 300, "learning_rate": 0.15, "max_bin": 32})
-PRUNE = resolve_strategy("prune").with_models([GUIDE])
 
 
 def main() -> None:
@@ -21,7 +16,7 @@ def main() -> None:
     result = al_workflows.replay(
         data_file("jarvis_2021_sample.parquet"),
         target="e_form",
-        strategies=[PRUNE, "error-reduction"],
+        strategies=["prune", "error-reduction"],
         models=["xgb-single", "alignn"],
         fractions=[0.2],
         **vars(parser.parse_args()),
