@@ -171,7 +171,7 @@ def test_a_command_submits_and_then_writes_its_output(
     assert not Path("out.csv").exists()
     cluster.work()
     assert al_workflows.status(name).state == "finished"
-    assert cluster.pad.fireworks.count_documents({"name": {"$regex": "^compute descriptors"}}) == 2 * (
+    assert cluster.pad.fireworks.count_documents({"name": "compute descriptors"}) == 2 * (
         "label" not in command
     )
     monkeypatch.setattr("al_workflows.commands.running.run_here", None)
