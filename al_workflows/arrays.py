@@ -1,4 +1,4 @@
-"""Array types, and matrices as Arrow columns."""
+"""Array types and helpers, and matrices as Arrow columns."""
 
 from typing import Any
 
@@ -29,3 +29,8 @@ def row_hashes(matrix: Floats) -> NDArray[np.uint64]:
     bits = np.ascontiguousarray(matrix, np.float32).view(np.uint32)
     hashes: NDArray[np.uint64] = np.einsum("ij,j->i", bits, multipliers, dtype=np.uint64)
     return hashes
+
+
+def rmse(errors: Floats) -> float:
+    """Return the root of the mean squared error."""
+    return float(np.sqrt(np.mean(errors**2)))

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.arrays import Floats, Ints, Mask, rmse
 from al_workflows.materials import SYMBOLS, holds_any
 
 MIN_MATERIALS = 3
@@ -47,7 +47,7 @@ def calibrate(fractions: Floats, calculated: Floats, known: Floats, target: str)
         fit(everyone != row).apply(fractions[[row]], calculated[[row]], target)[0] for row in everyone
     ]
     shifts = np.where(fractions.any(axis=0), fit(everyone >= 0).shifts, np.nan)
-    return Calibration(shifts, float(np.sqrt(np.mean((held_out - known) ** 2))))
+    return Calibration(shifts, rmse(held_out - known))
 
 
 def covering(fractions: Floats, costs: Floats, *, n: int, rng: np.random.Generator) -> Ints:

@@ -2,17 +2,12 @@
 
 import numpy as np
 
-from al_workflows.arrays import Floats, Mask
+from al_workflows.arrays import Floats, Mask, rmse
 from al_workflows.evaluation.curves import TOLERANCE
 
 _ORDINARY_SHARE = 0.98
 _TIMES_THE_RMSE = 15.0
 _ONE_SIDED_95 = 1.645
-
-
-def rmse(errors: Floats) -> float:
-    """Return the root of the mean squared error."""
-    return float(np.sqrt(np.mean(errors**2)))
 
 
 def are_wild(full_errors: Floats) -> Mask:

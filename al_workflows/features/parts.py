@@ -24,7 +24,7 @@ class Part:
 
     @cached_property
     def faces(self) -> Faces:
-        """Their tessellation, which costs more than the features that share it."""
+        """Their tessellation, computed once for all the featurizers that read it."""
         return tessellate(self.crystals)
 
 

@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from jobflow import Flow, Job, Maker
 from pydantic import BaseModel, Field
 
-from al_workflows.arrays import Floats
+from al_workflows.arrays import Floats, rmse
 from al_workflows.errors import InputError
 from al_workflows.evaluation.curves import head_size
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
-from al_workflows.evaluation.validation import are_wild, loses_little, rmse
+from al_workflows.evaluation.validation import are_wild, loses_little
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, current_archive, fitting
@@ -88,6 +89,7 @@ def size_subset(split: str, ranking: str, keep: float | None, judge: ModelSpec, 
     if keep is not None:
         return Kept(n=head_size(keep, data.n_pool))
 
+    @cache
     def errors(fraction: float) -> Floats:
         scores = (
             score_head(split, ranking, fraction, judge, seed, column) for column in range(len(data.targets))

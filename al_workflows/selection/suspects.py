@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from al_workflows.arrays import Floats, Mask
+from al_workflows.arrays import Floats, Mask, rmse
 from al_workflows.models.folds import held_out
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import draw_seed
@@ -31,10 +31,8 @@ def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np
     trusted = first <= np.quantile(first, 0.99)
     predictions = unseen(features, labels, trusted)
     errors = np.abs(labels - predictions)
-    rmse = np.sqrt(np.mean(errors[trusted] ** 2))
+    huge = _TIMES_THE_RMSE * rmse(errors[trusted])
     inputs = np.column_stack([features, predictions.astype(np.float32)])
-    expected = unseen(inputs, np.sqrt(np.minimum(errors, _TIMES_THE_RMSE * rmse)), sample) ** 2
-    suspect: Mask = (
-        ~trusted & (errors > _TIMES_THE_RMSE * rmse) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
-    )
+    expected = unseen(inputs, np.sqrt(np.minimum(errors, huge)), sample) ** 2
+    suspect: Mask = ~trusted & (errors > huge) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
     return suspect
