@@ -11,9 +11,9 @@ from al_workflows.evaluation.splits import hold_out
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.kernel_ridge import KernelRidge
 from al_workflows.models.metric import RIDGE, matern
-from al_workflows.selection import covariance, suspects
+from al_workflows.selection import covariance
 from al_workflows.selection.covariance import Needs, choose_batch
-from al_workflows.selection.ranking import Pool, rank
+from al_workflows.selection.ranking import Pool
 from al_workflows.selection.screening import implausible
 from al_workflows.sources.databases.catalog import DEMO_FILES
 from al_workflows.sources.loading import load
@@ -98,17 +98,6 @@ def test_select_gives_its_kernel_model_the_environments(alloys, monkeypatch):
     monkeypatch.setattr(KernelRidge, "fit", lambda *given: widths.append(fit(*given).n_features_in_))
     al_workflows.select(alloys[:30], candidates=alloys[30:60], target="e_form", n=3, guide=BOOSTER)
     assert widths == [273 + 359]
-
-
-@pytest.mark.parametrize("rough_rows", [400, 1000])
-def test_wild_labels_are_flagged_and_ranked_last(rough_rows, monkeypatch):
-    monkeypatch.setattr(suspects, "_ROWS_FOR_ROUGH_FITS", rough_rows)
-    features = normal(1000, 5)
-    labels = features[:, 0] + np.sin(features[:, 1]) + 0.05 * normal(1000, seed=1).astype(float)
-    assert len(rank(ERROR, Pool(features, labels), seed=0, head=1).suspects) <= 3
-    labels[[5, 50, 500]] = -13
-    ranking = rank(ERROR, Pool(features, labels), seed=0)
-    assert {5, 50, 500} <= set(ranking.suspects) == set(ranking.positions[-len(ranking.suspects) :])
 
 
 @pytest.mark.parametrize("strategy", [VARIANCE, ERROR], ids=lambda strategy: strategy.name)

@@ -134,6 +134,9 @@ def train(
     model: Annotated[str, Option(help="ensemble, alignn, xgb, xgb-fast or rf.")] = "ensemble",
     seed: Seed = 0,
     max_e_form: MaxEForm = 5.0,
+    keep_suspects: Annotated[
+        bool, Option("--keep-suspects", help="Learn even from labels that look wrong enough to spoil it.")
+    ] = False,
     epochs: Epochs = None,
     device: Device = None,
     bfloat16: Bfloat16 = False,
@@ -149,6 +152,7 @@ def train(
             model=model,
             seed=seed,
             max_e_form=max_e_form,
+            keep_suspects=keep_suspects,
             output=output,
             epochs=epochs,
             device=device,
@@ -159,11 +163,13 @@ def train(
     if console.print_pending(trained, as_json=as_json):
         return
     header = trained.header
-    console.print_result(
-        f"Wrote {header.spec.name} for {header.target}, trained on {header.n_rows:,} materials, to {output}",
-        {"output": output, "model": header.spec.name, "target": header.target, "rows": header.n_rows},
-        as_json=as_json,
+    text = (
+        f"Wrote {header.spec.name} for {header.target}, trained on {header.n_rows:,} materials, to {output}"
     )
+    if header.rmse is not None:
+        text += f"\nOn held-out materials, its RMSE is {header.rmse:.3g} and its MAE {header.mae:.3g}"
+    summary = {"output": output, "model": header.spec.name, "target": header.target, "rows": header.n_rows}
+    console.print_result(text, summary | {"rmse": header.rmse, "mae": header.mae}, as_json=as_json)
 
 
 @app.command()

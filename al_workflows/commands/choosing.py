@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
-import pyarrow as pa
 
-from al_workflows.commands.delivery import deliver, joined
+from al_workflows.commands.delivery import deliver, joined, with_suspects
 from al_workflows.commands.running import LaunchPadLike, Submission, open_runner
 from al_workflows.commands.staging import stage
 from al_workflows.errors import InputError
@@ -96,17 +95,14 @@ def prune(
         frame = ranked_materials(archive, ranking, dataset.key, head=kept.n)
         suspects = archive.blobs.get_table(ranking.suspects)["material_id"].to_pandas()
         suspects = [*suspects[~suspects.isin(frame["material_id"])], *kept.suspects]
-        dropped = [
-            archive.blobs.get_table(split.dropped),
-            dropped_table(suspects, ["its label is suspect"] * len(suspects)),
-        ]
+        dropped = with_suspects(archive.blobs.get_table(split.dropped), suspects)
     n_held_out = split.n_id_test - len(kept.suspects)
     for name, rmse, full in zip(split.targets, kept.rmses, kept.full_rmses, strict=False):
         logger.warning(
             "%s: xgb-fast has an RMSE of %.3g with these %s materials and %.3g with all %s, on %s held out",
             *(name, rmse, f"{kept.n:,}", full, f"{kept.n_full:,}", f"{n_held_out:,}"),
         )
-    return deliver(frame, pa.concat_tables(dropped), output, split.targets)
+    return deliver(frame, dropped, output, split.targets)
 
 
 def select(

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from al_workflows.errors import first_few
+from al_workflows.materials import dropped_table
 from al_workflows.sources.export import dropped_path, write_table
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,11 @@ def deliver(
 def joined(target: str | Sequence[str]) -> str:
     """Return one target, or several joined by commas."""
     return target if isinstance(target, str) else ",".join(target)
+
+
+def with_suspects(dropped: pa.Table, ids: Sequence[str]) -> pa.Table:
+    """Add the materials that were left out for their labels."""
+    return pa.concat_tables([dropped, dropped_table(ids, ["its label is suspect"] * len(ids))])
 
 
 def list_dropped(dropped: pa.Table, output: str | Path | None) -> dict[str, str]:

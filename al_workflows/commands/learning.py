@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from al_workflows.atomic import replacing
-from al_workflows.commands.delivery import deliver, list_dropped
+from al_workflows.commands.delivery import deliver, list_dropped, with_suspects
 from al_workflows.commands.featurizing import features_of
 from al_workflows.commands.running import LaunchPadLike, Submission, open_runner
 from al_workflows.commands.staging import stage
@@ -35,6 +35,7 @@ def train(
     model: ModelLike = "ensemble",
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
+    keep_suspects: bool = False,
     epochs: int | None = None,
     device: str | None = None,
     bfloat16: bool = False,
@@ -51,6 +52,8 @@ def train(
         As for `prune`.
     model
         A name, or any scikit-learn regressor.
+    keep_suspects
+        Learn even from the labels that look wrong enough to spoil the model.
     epochs, device, bfloat16
         For ``alignn``: 50 epochs by default, on CUDA if it is there and else on the CPU, in float32.
     output
@@ -59,7 +62,7 @@ def train(
     check_output(output, inputs=[data], formats=())
     training = Training(epochs, device, bfloat16)
     training.check([model := training.apply(resolve_model(model))])
-    maker = TrainMaker(model=model, max_e_form=max_e_form, seed=seed)
+    maker = TrainMaker(model=model, max_e_form=max_e_form, keep_suspects=keep_suspects, seed=seed)
     source = load(data, target=target)
     target = single_target(source.materials.table, target)
     with open_runner(workspace, launchpad) as runner:
@@ -72,7 +75,8 @@ def train(
         if output is not None:
             with replacing(Path(output).expanduser()) as scratch:
                 scratch.write_bytes(content)
-        list_dropped(archive.blobs.get_table(result["split"].dropped), output)
+        unusable = archive.blobs.get_table(result["split"].dropped)
+        list_dropped(with_suspects(unusable, result["model"].suspects), output)
     return TrainedModel.from_bytes(content)
 
 

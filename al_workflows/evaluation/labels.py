@@ -13,6 +13,7 @@ from al_workflows.errors import InputError, RowError, unknown
 
 _NOT_LABELS = ("material_id", "formula")
 MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-")
+_PLACEHOLDERS = [sign * (10**digits - 1) for digits in range(3, 11) for sign in (-1, 1)]  # ±999, ±9999, ...
 # What the databases call each label. Of several names in one table, the earliest wins.
 LABEL_NAMES = {
     "e_form": (
@@ -78,19 +79,29 @@ def folded(name: str) -> str:
 
 
 def read_labels(columns: pa.Table, name: str) -> Floats:
-    """Return a column as numbers, with NaN where a label is missing."""
+    """Return a column's labels, with NaN for a missing one and for a placeholder such as -999."""
+    labels = read_numbers(columns, name)
+    all_nines = np.isin(labels, _PLACEHOLDERS)
+    others = labels[np.isfinite(labels) & ~all_nines]
+    # Among other labels, 999 may well be a melting point.
+    is_outside = (labels < others.min(initial=np.inf)) | (labels > others.max(initial=-np.inf))
+    return np.where(all_nines & is_outside, np.nan, labels)
+
+
+def read_numbers(columns: pa.Table, name: str) -> Floats:
+    """Return a column as numbers, with NaN for an empty cell."""
     column = columns[name]
     if not _can_hold_labels(column.type):
         raise InputError(f"the column {name!r} holds {column.type}, not numbers")
     values = column.to_pandas()
-    labels: Floats = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    unread = values[np.isnan(labels) & values.notna()].astype(str)
+    numbers: Floats = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    unread = values[np.isnan(numbers) & values.notna()].astype(str)
     if len(words := unread[~unread.str.strip().str.lower().isin(MISSING)]):
         owner = columns["material_id"][words.index[0]].as_py()
         raise RowError(
             f"the column {name!r} holds text that is not a number: {words.iloc[0]!r} for {owner}", owner
         )
-    return labels
+    return numbers
 
 
 def label_defects(target: str, labels: Floats) -> NDArray[np.object_]:

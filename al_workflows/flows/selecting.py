@@ -11,7 +11,7 @@ from monty.json import MSONable
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.labels import find_column, read_labels
+from al_workflows.evaluation.labels import find_column, read_numbers
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
@@ -95,7 +95,7 @@ def select_batch(
 ) -> SelectionDoc:
     """Choose among the candidates that are new and plausible. Their own labels, if any, are not read."""
     archive = current_archive()
-    key = fit_key("selection 1", split, candidates.dataset, candidates.method, strategy, batch, seed)
+    key = fit_key("selection 2", split, candidates.dataset, candidates.method, strategy, batch, seed)
     if found := archive.find(SelectionDoc, key):
         return found
     known = None if split is None else archive.get(SplitDoc, split)
@@ -145,5 +145,5 @@ def select_batch(
 
 def _costs(batch: Batch, columns: pa.Table, facts: pa.Table) -> Floats | None:
     if batch.cost is not None:
-        return read_labels(columns, find_column(columns, batch.cost, kind="cost column"))
+        return read_numbers(columns, find_column(columns, batch.cost, kind="cost column"))
     return None if batch.budget is None else site_cost(facts["n_sites"].to_numpy())

@@ -54,7 +54,7 @@ def split_dataset(
 ) -> SplitDoc:
     """Divide a data set's usable materials into the pool, the ID test set and the OOD test set."""
     archive = current_archive()
-    key = make_key("split 1", features.dataset, features.method, target, split, old_ids, seed, minimum)
+    key = make_key("split 2", features.dataset, features.method, target, split, old_ids, seed, minimum)
     if found := archive.find(SplitDoc, key):
         return found
 

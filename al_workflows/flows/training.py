@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 from jobflow import Flow, Maker
 
 from al_workflows.errors import InputError
@@ -12,10 +13,11 @@ from al_workflows.flows.inputs import MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
 from al_workflows.flows.pools import read_pool
 from al_workflows.flows.splitting import split_job
-from al_workflows.models.catalog import ModelLike, resolve_model
+from al_workflows.models.catalog import XGB_TINY, ModelLike, resolve_model
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.suspects import find_spoilers
 from al_workflows.stores.archive import fit_key
 from al_workflows.stores.documents import ModelDoc, SplitDoc
 
@@ -29,6 +31,8 @@ class TrainMaker(Maker):
     name: str = "train"
     model: ModelLike = "ensemble"
     max_e_form: float | None = MAX_E_FORM
+    keep_suspects: bool = False
+    """Learn even from the suspect labels that would spoil the model."""
     seed: int = 0
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
@@ -46,6 +50,7 @@ class TrainMaker(Maker):
             train_model,
             split=split.output.key,
             model=spec,
+            keep_suspects=self.keep_suspects,
             seed=self.seed,
         )
         output = {"model": model.output, "split": split.output}
@@ -53,20 +58,27 @@ class TrainMaker(Maker):
 
 
 @checkpointing()
-def train_model(split: str, model: ModelSpec, seed: int) -> ModelDoc:
+def train_model(split: str, model: ModelSpec, keep_suspects: bool, seed: int) -> ModelDoc:
     """Fit a model on the pool of a split."""
     archive = current_archive()
-    key = fit_key("model 2", split, model, seed)
+    key = fit_key("model 3", split, model, keep_suspects, seed)
     if found := archive.find(ModelDoc, key):
         return found
     data = archive.get(SplitDoc, split)
     if len(data.targets) > 1:
         raise InputError(f"a model learns one target; name one of {', '.join(data.targets)}")
-    logger.info("Training %s on %s materials", model.name, f"{data.n_pool:,}")
-    features, labels, _ = read_pool(archive, archive.blobs.get_table(data.pool), [model])
+    pool, suspects = archive.blobs.get_table(data.pool), []
+    if not keep_suspects:
+        logger.info("Looking for wrong labels")
+        descriptors, labels, _ = read_pool(archive, pool, [])
+        spoils = find_spoilers(XGB_TINY, np.asarray(descriptors), labels, rng=np.random.default_rng(seed))
+        if suspects := pool["material_id"].filter(spoils).to_pylist():
+            pool = pool.filter(~spoils)
+    logger.info("Training %s on %s materials", model.name, f"{len(pool):,}")
+    features, labels, _ = read_pool(archive, pool, [model])
     if not isinstance(features, Inputs):
         model = replace(model, reads="descriptors")
-    n_rows = data.n_pool - n_set_aside(model, data.n_pool)
+    n_rows = len(pool) - n_set_aside(model, len(pool))
     header = ModelHeader(model, data.targets[0], data.feature_labels, n_rows, seed)
     content = train_to_bytes(header, features, labels)
-    return archive.put(ModelDoc(key=key, file=archive.blobs.put(content)))
+    return archive.put(ModelDoc(key=key, file=archive.blobs.put(content), suspects=suspects))

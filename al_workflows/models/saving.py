@@ -4,13 +4,13 @@ import io
 import json
 import re
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
 
-from al_workflows.arrays import Floats
+from al_workflows.arrays import Floats, rmse
 from al_workflows.errors import InputError
 from al_workflows.models.catalog import ALIGNN
 from al_workflows.models.inputs import Rows
@@ -32,6 +32,9 @@ class ModelHeader:
     feature_labels: list[str]
     n_rows: int
     seed: int
+    rmse: float | None = None
+    """On the held-out rows that gave the intervals, if there were any."""
+    mae: float | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes
         predictions = cross_predict(spec, features, labels, seed=seed)
     if intervals := calibrate(features, labels, predictions, seed=seed):
         arrays |= to_arrays(intervals.difficulty, "difficulty.") | {"multiple": intervals.multiple}
+        errors = np.abs(labels - predictions)[~np.isnan(predictions)]
+        header = replace(header, rmse=rmse(errors), mae=float(errors.mean()))
     return _pack(header, arrays)
 
 

@@ -13,6 +13,7 @@ from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import one_blas_thread
 from al_workflows.selection.growing import MIN_START, Growing, Selector
 from al_workflows.selection.ranking import Pool, Round, at_random, draw_seed, placed_and_open
+from al_workflows.selection.suspects import fenced, find_suspects
 
 _TREE_VARIANCE_WEIGHT = 0.3
 _SMALL_KERNEL = replace(KERNEL, params={"max_rows": 2000})
@@ -53,10 +54,10 @@ class VarianceReduction(Selector):
             metric = plain_metric(np.vstack([known[rows], offered[sample_rows(len(offered), rng)]]))
             doubt = np.ones(len(candidates))
             if len(rows) >= MIN_START:
-                metric = learn_metric(metric, known[rows], labelled.labels[rows])
-                per_target = [
-                    self._doubt(labelled.features, labels, candidates, rng) for labels in labelled.targets
-                ]
+                # One wild label would draw the whole batch to its neighbours.
+                targets = np.array([fenced(labels) for labels in labelled.targets])
+                metric = learn_metric(metric, known[rows], targets.T[rows])
+                per_target = [self._doubt(labelled.features, labels, candidates, rng) for labels in targets]
                 doubt = np.sum([each / (each.mean() or 1) for each in per_target], axis=0)
             needs = Needs(offered, metric.embed(offered), doubt, costs=costs)
             return choose_batch(metric.embed(known), needs, n=n, rng=rng)
@@ -97,7 +98,6 @@ class ErrorReduction(Growing):
 
     def prepare(self, pool: Pool, rng: np.random.Generator) -> _Prepared:
         from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
-        from al_workflows.selection.suspects import find_suspects
 
         features = np.asarray(pool.features)
         suspect = np.any(

@@ -12,27 +12,78 @@ _FOLDS = 3
 _ROWS_FOR_ROUGH_FITS = 12_000
 _TIMES_THE_RMSE = 4.0
 _TIMES_THE_EXPECTED_ERROR = 7.0
+_HARMLESS_SHARE = 0.15  # of the squared error; the suspects of JARVIS and MP make up 0.02 to 0.13
+_TAIL, _FEWEST_DISTINCT = 0.05, 12
+_FAR = 10.0  # widths of the usual range
+_FORETOLD = 0.1  # a held-out chance of being suspect
+_SHARE_FORETOLD, _FEWEST_FORETOLD = 1 / 3, 3
+_TIMES_THE_FAMILY = 4.0
+
+
+def fenced(labels: Floats, widths: float = 1) -> Floats:
+    """Clip labels to their usual range, plus some of its widths on either side.
+
+    That range holds the middle 90 % of the labels and, as most may be 0, of their distinct values.
+    """
+    distinct = np.unique(labels)
+    if len(distinct) < _FEWEST_DISTINCT:
+        return labels
+    low = min(np.quantile(values, _TAIL, method="higher") for values in (labels, distinct))
+    high = max(np.quantile(values, 1 - _TAIL, method="lower") for values in (labels, distinct))
+    clipped: Floats = np.clip(labels, low - widths * (high - low), high + widths * (high - low))
+    return clipped
 
 
 def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
     """Mark labels whose held-out error is huge both overall and for materials of their kind."""
+    return _screen(guide, features, labels, rng)[0]
+
+
+def find_spoilers(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
+    """Mark the worst suspects, until the others make up little of the squared error.
+
+    Most suspects of a sound database are rare true values, and a model is better for them.
+    """
+    return _worst(*_screen(guide, features, labels, rng))
+
+
+def _screen(
+    guide: ModelSpec, features: Floats, labels: Floats, rng: np.random.Generator
+) -> tuple[Mask, Floats]:
+    """Return which labels are suspect, and each one's held-out residual."""
+    near = labels == fenced(labels, _FAR)
     if len(labels) < MIN_ROWS:
-        return np.zeros(len(labels), bool)
+        return ~near, labels - np.median(labels)
 
     def unseen(inputs: Floats, outputs: Floats, learned_from: Mask) -> Floats:
         folds = rng.permutation(len(labels)) % _FOLDS
         seeds = [draw_seed(rng) for _ in range(_FOLDS)]
         return held_out(guide, inputs, outputs, folds=folds, seeds=seeds, trusted=learned_from)
 
-    sample = rng.permutation(len(labels)) < _ROWS_FOR_ROUGH_FITS
+    sample = near & (rng.permutation(len(labels)) < _ROWS_FOR_ROUGH_FITS)
     # A first pass keeps the worst labels from spoiling the predictions for their neighbours.
-    low, high = np.quantile(labels, [0.005, 0.995])
+    low, high = np.quantile(labels[near], [0.005, 0.995])
     first = np.abs(labels - unseen(features, np.clip(labels, low, high), sample))
-    trusted = first <= np.quantile(first, 0.99)
+    trusted = near & (first <= np.quantile(first[near], 0.99))
     predictions = unseen(features, labels, trusted)
-    errors = np.abs(labels - predictions)
+    residuals = labels - predictions
+    errors = np.abs(residuals)
     huge = _TIMES_THE_RMSE * rmse(errors[trusted])
     inputs = np.column_stack([features, predictions.astype(np.float32)])
     expected = unseen(inputs, np.sqrt(np.minimum(errors, huge)), sample) ** 2
-    suspect: Mask = ~trusted & (errors > huge) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
-    return suspect
+    suspect = ~trusted & (errors > huge) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
+    if _worst(suspect, residuals).any():
+        # Errors strike at random, but the members of a rare family foretell each other.
+        foretold = np.sign(residuals) * unseen(features, suspect * np.sign(residuals), sample | suspect)
+        family = errors[suspect & (foretold > _FORETOLD)]
+        if len(family) >= max(_FEWEST_FORETOLD, _SHARE_FORETOLD * suspect.sum()):
+            suspect &= errors > _TIMES_THE_FAMILY * np.median(family)
+    return suspect, residuals
+
+
+def _worst(suspect: Mask, residuals: Floats) -> Mask:
+    squares = residuals**2
+    rows = np.flatnonzero(suspect)[np.argsort(squares[suspect])]
+    so_far, worst = np.cumsum(squares[rows]), np.zeros(len(suspect), bool)
+    worst[rows] = so_far > _HARMLESS_SHARE * (so_far + squares[~suspect].sum())
+    return worst

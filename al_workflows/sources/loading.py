@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from al_workflows.arrays import matrix_to_column
 from al_workflows.errors import InputError, RowError, first_few
-from al_workflows.evaluation.labels import folded, read_labels, read_targets
+from al_workflows.evaluation.labels import folded, read_numbers, read_targets
 from al_workflows.materials import GIVEN_DESCRIPTORS, STRUCTURE_COLUMNS, Materials
 from al_workflows.sources.databases.catalog import DEMO_FILES, DEMO_NOTE, is_named
 from al_workflows.sources.delimited import UNNAMED_LABEL
@@ -177,7 +177,7 @@ def _with_descriptors(table: pa.Table, origin: str) -> pa.Table:
             raise InputError(
                 f"{origin} has no structures, and lacks the descriptors {first_few(missing_labels)}"
             )
-        values = np.column_stack([read_labels(table, label) for label in LABELS])
+        values = np.column_stack([read_numbers(table, label) for label in LABELS])
         table = table.drop_columns(list(LABELS)).append_column(GIVEN_DESCRIPTORS, matrix_to_column(values))
     empty = {name: pa.nulls(len(table), kind) for name, kind in STRUCTURE_COLUMNS.items()}
     packed = table[GIVEN_DESCRIPTORS].cast(pa.list_(pa.float64(), len(LABELS)))

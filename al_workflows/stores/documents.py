@@ -156,6 +156,7 @@ class ModelDoc(Result):
     kind = "model"
 
     file: str = Field(description="Blob: the model file.")
+    suspects: list[str] = Field(description="Materials left out because their labels would spoil it.")
 
 
 class CurvePoint(Errors):
