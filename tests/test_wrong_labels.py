@@ -122,3 +122,20 @@ def test_train_leaves_out_a_wild_label_unless_told_to_keep_it(alw, alloys):
     kept = train("--keep-suspects")
     assert kept["rows"] == 400
     assert kept["rmse"] > 5 * clean["rmse"]
+
+
+def test_a_campaign_names_wild_labels_and_does_not_learn_from_them(alloys):
+    def run(name, known, candidates):
+        settings = {"name": name, "data": known, "candidates": candidates, "target": "e_form"}
+        quick = {"strategy": "random", "model": "xgb-tiny", "budget": 50, "test": 30, "batch": 20}
+        return al_workflows.campaign(settings | quick | {"recipe": "lookup"})
+
+    clean = run("clean", alloys[:40], alloys[300:])
+    alloys.loc[alloys["material_id"].isin(["emt-1709", last_bought("clean")]), "e_form"] = -130
+    spoiled = run("spoiled", alloys[:40], alloys[300:])
+    assert f"look wrong: emt-1709, {last_bought('clean')}." in spoiled.conclusion
+    assert spoiled.rounds["test_rmse"].iloc[-1] < 1.5 * clean.rounds["test_rmse"].iloc[-1]
+
+
+def last_bought(name):
+    return al_workflows.labels(name)["material_id"].iloc[-1]

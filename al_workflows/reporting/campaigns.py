@@ -3,6 +3,7 @@
 import pandas as pd
 import pyarrow as pa
 
+from al_workflows.errors import first_few
 from al_workflows.materials import UNITS, dropped_table
 from al_workflows.stores.archive import Archive
 from al_workflows.stores.batches import get_orders, get_rounds
@@ -55,6 +56,8 @@ def conclusion(campaign: CampaignDoc, rounds: pd.DataFrame) -> str:
     if len(errors):
         course = f"went from {errors.iloc[0]:.3g} to" if len(errors) > 1 else "is"
         sentences.append(f"The test RMSE {course} {errors.iloc[-1]:.3g}{unit}.")
+    if campaign.suspects:
+        sentences.append(f"Its model leaves out labels that look wrong: {first_few(campaign.suspects)}.")
     if campaign.scatter is not None:
         sentences.append(
             f"Calibrated to {campaign.calibrated_to}, the held-out scatter is {campaign.scatter:.3g}{unit}."

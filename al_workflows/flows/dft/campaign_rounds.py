@@ -22,10 +22,12 @@ from al_workflows.flows.dft.labelling import Plan
 from al_workflows.flows.dft.orders import Planner, label_rows
 from al_workflows.flows.offers import Offer, read_offer
 from al_workflows.materials import SYMBOLS, dropped_table, element_fractions, holds_any, site_cost
+from al_workflows.models.catalog import XGB_TINY
 from al_workflows.models.inputs import stack
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.growing import MIN_START, Selector
 from al_workflows.selection.ranking import Pool
+from al_workflows.selection.suspects import find_spoilers
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.batches import get_orders, get_rounds, put_orders
 from al_workflows.stores.datasets import take_materials
@@ -262,11 +264,9 @@ class Campaign:
 
     def _bought(self, orders: Iterable[Order], role: Role) -> Pool:
         """Return the labels of one role. The features are those of the structures as they were offered."""
-        labelled = sorted(
-            (order.row, order.label) for order in orders if order.role == role and order.label is not None
-        )
-        rows = np.array([row for row, _ in labelled], np.int64)
-        labels = np.array([label for _, label in labelled], float)
+        labelled = _labelled(orders, role)
+        rows = np.array([order.row for order in labelled], np.int64)
+        labels = np.array([order.label for order in labelled], float)
         if self.doc.shifts:
             labels = self._calibration().apply(
                 element_fractions(self.offer.compositions[rows]), labels, self.doc.target
@@ -282,6 +282,7 @@ class Campaign:
         training, test = self._training(orders), self._bought(orders, "test")
         if len(training.labels) < MIN_START or not len(test.labels):
             return None
+        training = self._without_spoilers(training, orders)
         logger.info(
             "Round %d: training %s on %s labels",
             len(self.rounds),
@@ -292,15 +293,27 @@ class Campaign:
         errors = measure(fitted.predict(test.features), test.labels)
         return errors.rmse if errors else None
 
+    def _without_spoilers(self, training: Pool, orders: list[Order]) -> Pool:
+        """Leave out the labels that ``train`` would, and record whose they are."""
+        features, labels, _ = training
+        spoils = find_spoilers(
+            XGB_TINY, np.asarray(features), labels, rng=np.random.default_rng(self.doc.seed)
+        )
+        ids = [*self._known_ids, *(order.material_id for order in _labelled(orders, "selected"))]
+        self.update(suspects=[ids[row] for row in np.flatnonzero(spoils)])
+        return Pool(features[~spoils], labels[~spoils]) if spoils.any() else training
+
+    @cached_property
+    def _known_ids(self) -> list[str]:
+        return self.archive.blobs.get_table(self.split.pool)["material_id"].to_pylist() if self.split else []
+
     @cached_property
     def _known(self) -> tuple[Floats, Floats, Floats]:
         """The element fractions, costs and labels of the labelled data; NaN for a row that is not used."""
         dataset = self.archive.get(DatasetDoc, str(self.doc.data))
         columns, facts = (self.archive.blobs.get_table(blob) for blob in (dataset.columns, dataset.facts))
-        used = self.archive.blobs.get_table(self.split.pool)["material_id"] if self.split else []
-        labels = np.where(
-            pc.is_in(columns["material_id"], used), read_targets(columns, self.doc.target).labels, np.nan
-        )
+        is_used = columns["material_id"].to_pandas().isin(self._known_ids)
+        labels = np.where(is_used, read_targets(columns, self.doc.target).labels, np.nan)
         return (
             element_fractions(facts["composition"].to_numpy()),
             site_cost(facts["n_sites"].to_numpy()),
@@ -336,3 +349,8 @@ class Campaign:
 
     def _calibration(self) -> Calibration:
         return Calibration.from_shifts(self.doc.shifts)
+
+
+def _labelled(orders: Iterable[Order], role: Role) -> list[Order]:
+    done = (order for order in orders if order.role == role and order.label is not None)
+    return sorted(done, key=lambda order: order.row)
