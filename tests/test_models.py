@@ -55,6 +55,18 @@ def test_a_saved_model_predicts_the_same(model):
     np.testing.assert_array_equal(loaded.estimator.predict(X + 1), spec.fit(X, Y, seed=7).predict(X + 1))
 
 
+@pytest.mark.parametrize("model", [FOREST, BOOSTER])
+@pytest.mark.parametrize(("level", "unit"), [(0, 1e-19), (0, 1e22), (-1e8, 1)])
+def test_a_saved_model_and_its_intervals_are_as_good_in_any_unit(model, level, unit):
+    def predicted(labels):
+        header = ModelHeader(model, "y", list("abcdefghij"), len(labels), 7)
+        return TrainedModel.from_bytes(train_to_bytes(header, X, labels)).predict(X)
+
+    plain, scaled = predicted(Y), (predicted(level + unit * Y) - level) / unit
+    assert np.std(scaled[:, 0] - Y) < 1.3 * np.std(plain[:, 0] - Y) < Y.std()
+    assert np.ptp(scaled, axis=1).mean() == pytest.approx(np.ptp(plain, axis=1).mean(), rel=0.3)
+
+
 def test_an_estimators_own_seed_is_kept():
     spec = ModelSpec.from_estimator(ExtraTreesRegressor(2, random_state=1))
     np.testing.assert_array_equal(

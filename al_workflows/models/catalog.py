@@ -4,10 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
 from al_workflows.errors import InputError, require_extra, require_known
-from al_workflows.models.spec import ALIGNN_CLASS, ModelSpec, Regressor
-
-BOOSTING = "xgboost.sklearn:XGBRegressor"
-FOREST = "al_workflows.models.forest:Forest"
+from al_workflows.models.spec import ALIGNN_CLASS, BOOSTING, FOREST, ModelSpec, Regressor
 
 _PAPER_XGB = {
     "n_estimators": 1000,

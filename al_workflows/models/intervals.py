@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from al_workflows.arrays import Floats
-from al_workflows.models.catalog import FOREST
 from al_workflows.models.folds import held_out
 from al_workflows.models.inputs import Rows
-from al_workflows.models.spec import Fitted, ModelSpec
+from al_workflows.models.spec import FOREST, Fitted, ModelSpec
 
 COVERAGE = 0.9
 MIN_ROWS = 20

@@ -47,7 +47,7 @@ class TrainedModel:
 
     @property
     def estimator(self) -> Any:
-        """The fitted estimator itself."""
+        """The fitted estimator itself. Our trees may have learned labels in the unit of ``fitted``."""
         return self.fitted.estimator
 
     def predict(self, features: Rows) -> Floats:

@@ -19,6 +19,8 @@ from al_workflows.models.inputs import Rows
 from al_workflows.parallel import usable_cores
 
 ALIGNN_CLASS = "al_workflows.models.alignn.estimator:Alignn"
+BOOSTING = "xgboost.sklearn:XGBRegressor"
+FOREST = "al_workflows.models.forest:Forest"
 
 
 class Regressor(Protocol):
@@ -34,10 +36,30 @@ class Fitted(NamedTuple):
     """A fitted estimator that is shown only what it reads."""
 
     estimator: Any
+    level: float = 0.0
+    unit: float = 1.0
+    """The estimator has learned ``(label - level) / unit``."""
 
     def predict(self, features: Rows) -> Floats:
         """Return one prediction for each row."""
-        return np.ravel(self.estimator.predict(_as_read_by(self.estimator, features)))
+        own: Floats = np.ravel(self.estimator.predict(_as_read_by(self.estimator, features))).astype(float)
+        return self.level + self.unit * own
+
+    def predict_per_tree(self, features: Rows) -> Floats:
+        """Return every prediction of a forest's trees, shape (rows, trees)."""
+        trees: Floats = self.estimator.predict_per_tree(np.asarray(features))
+        trees *= self.unit
+        trees += self.level
+        return trees
+
+
+def _scale_for_trees(labels: Floats) -> tuple[float, float]:
+    """Return a level and unit that standardize labels, unless the paper's settings suit them as they are.
+
+    Trees have fixed penalties and thresholds, and XGBoost has single precision: in joules they learn nothing.
+    """
+    level, unit = float(labels.mean()), float(labels.std())
+    return (0.0, 1.0) if 0.03 <= unit <= 1e6 and abs(level) <= 1e3 * unit else (level, unit or 1.0)
 
 
 def _as_read_by(estimator: Regressor, features: Rows) -> Any:
@@ -90,8 +112,10 @@ class ModelSpec(MSONable):
     def fit(self, features: Rows, labels: Floats, *, seed: int) -> Fitted:
         """Return a fitted estimator."""
         estimator = self.unfitted(seed=seed)
-        estimator.fit(_as_read_by(estimator, features), labels)
-        return Fitted(estimator)
+        is_our_trees = self.estimator in (BOOSTING, FOREST) and not self.code_version
+        level, unit = _scale_for_trees(labels) if is_our_trees else (0.0, 1.0)
+        estimator.fit(_as_read_by(estimator, features), (labels - level) / unit)
+        return Fitted(estimator, level, unit)
 
     def unfitted(self, *, seed: int) -> Regressor:
         """Return a new estimator. ``seed`` fills every ``random_state`` that was left unset."""

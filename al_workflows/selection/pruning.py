@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from al_workflows.models.catalog import FOREST, RF_LIGHT, XGB, XGB_LIGHT
-from al_workflows.models.spec import ModelSpec
+from al_workflows.models.catalog import RF_LIGHT, XGB, XGB_LIGHT
+from al_workflows.models.spec import FOREST, ModelSpec
 from al_workflows.selection.growing import MIN_START
 from al_workflows.selection.ranking import (
     Pool,

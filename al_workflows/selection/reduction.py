@@ -64,8 +64,7 @@ class VarianceReduction(Selector):
 
     def _doubt(self, features: Rows, labels: Floats, candidates: Rows, rng: np.random.Generator) -> Floats:
         """Estimate squared errors from the disagreement of boosting, extra trees and the kernel model."""
-        forest = EXTRA_TREES.fit(features, labels, seed=draw_seed(rng)).estimator
-        trees = forest.predict_per_tree(np.asarray(candidates))
+        trees = EXTRA_TREES.fit(features, labels, seed=draw_seed(rng)).predict_per_tree(candidates)
         boosted = self.guide.fit(features, labels, seed=draw_seed(rng)).predict(candidates)
         smooth = _SMALL_KERNEL.fit(features, labels, seed=draw_seed(rng)).predict(candidates)
         # For three votes, this is the mean squared difference of a pair.

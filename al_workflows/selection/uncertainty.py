@@ -7,9 +7,9 @@ import numpy as np
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError
-from al_workflows.models.catalog import BOOSTING, FOREST, RF, XGB, XGB_PLAIN
+from al_workflows.models.catalog import RF, XGB, XGB_PLAIN
 from al_workflows.models.inputs import Rows
-from al_workflows.models.spec import ModelSpec
+from al_workflows.models.spec import BOOSTING, FOREST, ModelSpec
 from al_workflows.selection.growing import Selector
 from al_workflows.selection.ranking import Pool, Round, draw_seed, highest
 
@@ -69,8 +69,8 @@ class ForestUncertainty(UncertaintySampling):
             )
 
     def uncertainty(self, labelled: Pool, candidates: Rows, rng: np.random.Generator) -> Floats:
-        forest = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng)).estimator
-        low, high = np.percentile(forest.predict_per_tree(np.asarray(candidates)), [5, 95], axis=1)
+        forest = self.guide.fit(labelled.features, labelled.labels, seed=draw_seed(rng))
+        low, high = np.percentile(forest.predict_per_tree(candidates), [5, 95], axis=1)
         spread: Floats = high - low
         return spread
 
