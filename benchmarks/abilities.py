@@ -7,6 +7,7 @@ import pandas as pd
 from tasks import TASKS, Task, load_task, size_at
 
 import al_workflows
+from al_workflows.arrays import rmse
 from al_workflows.evaluation.curves import head_size
 from al_workflows.features.descriptors import LABELS
 from al_workflows.models.catalog import ENSEMBLE, XGB_FAST
@@ -63,17 +64,36 @@ def corrupted(task: Task, seed: int) -> str:
     return f"corrupted labels change the subset's RMSE by {dirty / clean - 1:+.1%}"
 
 
+def as_table(features: object, labels: np.ndarray) -> pd.DataFrame:
+    table = pd.DataFrame(np.asarray(features), columns=LABELS)
+    return table.assign(material_id=table.index.astype(str), y=labels)
+
+
+def trained(task: Task, seed: int) -> str:
+    """Train the default model on descriptors with wrong labels, and judge it on clean test data."""
+    features, labels, _ = task.pool
+    one_wild = np.append(-100 * labels.std(), labels[1:])
+    lines = []
+    for name, given in (("clean", labels), ("corrupted", corrupt(labels, seed)), ("one wild", one_wild)):
+        rmses = []
+        for keep in (False, True):
+            model = al_workflows.train(as_table(features, given), target="y", keep_suspects=keep, seed=seed)
+            predicted = model.predict(np.asarray(task.id_test.features))[:, 0]
+            rmses.append(rmse(predicted - task.id_test.labels))
+        lines.append(f"{name} {rmses[0]:.3g} ({rmses[1]:.3g} with the suspects)")
+    return f"train's RMSE: {'; '.join(lines)}"
+
+
 def own_size(task: Task, seed: int) -> str:
     """Let ``prune`` find its size, and judge the subset on test data that it never saw."""
     whole, _ = task.rmses(np.arange(len(task.materials)), 1, XGB_FAST)
-    table = pd.DataFrame(np.asarray(task.pool.features), columns=LABELS)
-    table["material_id"] = table.index.astype(str)
     lines = []
     for name, labels in (("clean", task.pool.labels), ("corrupted", corrupt(task.pool.labels, seed))):
-        rows = al_workflows.prune(table.assign(y=labels), target="y", seed=seed)["material_id"].to_numpy(int)
+        kept = al_workflows.prune(as_table(task.pool.features, labels), target="y", seed=seed)
+        rows = kept["material_id"].to_numpy(int)
         share = len(rows) / len(labels)
-        rmse, _ = task._replace(pool=task.pool._replace(labels=labels)).rmses(rows, share, XGB_FAST)
-        lines.append(f"{share:.0%} of {name} labels, for {rmse / whole - 1:+.1%} in RMSE")
+        error, _ = task._replace(pool=task.pool._replace(labels=labels)).rmses(rows, share, XGB_FAST)
+        lines.append(f"{share:.0%} of {name} labels, for {error / whole - 1:+.1%} in RMSE")
     return f"prune keeps {'; '.join(lines)}"
 
 
@@ -85,14 +105,18 @@ def coverage(task: Task, seed: int) -> str:
         if len(part.labels):
             predicted, low, high = model.predict(part.features).T
             covered = np.mean((low <= part.labels) & (part.labels <= high))
-            lines.append(
-                f"{name} RMSE {np.sqrt(np.mean((predicted - part.labels) ** 2)):.3f}, {covered:.1%} covered"
-            )
+            lines.append(f"{name} RMSE {rmse(predicted - part.labels):.3f}, {covered:.1%} covered")
     return f"ensemble: {'; '.join(lines)}"
 
 
 def main() -> None:
-    checks = {"cost": by_cost, "corrupted": corrupted, "size": own_size, "coverage": coverage}
+    checks = {
+        "cost": by_cost,
+        "corrupted": corrupted,
+        "size": own_size,
+        "train": trained,
+        "coverage": coverage,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS)[:3], choices=TASKS)
     parser.add_argument("--checks", nargs="+", default=[*checks, "targets"], choices=[*checks, "targets"])

@@ -12,7 +12,8 @@ _FOLDS = 3
 _ROWS_FOR_ROUGH_FITS = 12_000
 _TIMES_THE_RMSE = 4.0
 _TIMES_THE_EXPECTED_ERROR = 7.0
-_HARMLESS_SHARE = 0.15  # of the squared error; the suspects of JARVIS and MP make up 0.02 to 0.13
+# Shares of the squared error. The suspects of JARVIS and MP make up 0.02 to 0.13, and more in small samples.
+_HARMLESS, _HARMFUL = 0.15, 0.3
 _TAIL, _FEWEST_DISTINCT = 0.05, 12
 _FAR = 10.0  # widths of the usual range
 _FORETOLD = 0.1  # a held-out chance of being suspect
@@ -40,20 +41,26 @@ def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np
 
 
 def find_spoilers(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
-    """Mark the worst suspects, until the others make up little of the squared error.
+    """If suspects make up much of the squared error, mark the worst until the others make up little.
 
     Most suspects of a sound database are rare true values, and a model is better for them.
     """
-    return _worst(*_screen(guide, features, labels, rng))
+    suspect, squares = _screen(guide, features, labels, rng)
+    spoils = np.zeros(len(labels), bool)
+    if squares[suspect].sum() > _HARMFUL * squares.sum():
+        rows = np.flatnonzero(suspect)[np.argsort(squares[suspect])]
+        so_far = np.cumsum(squares[rows])
+        spoils[rows] = so_far > _HARMLESS * (so_far + squares[~suspect].sum())
+    return spoils
 
 
 def _screen(
     guide: ModelSpec, features: Floats, labels: Floats, rng: np.random.Generator
 ) -> tuple[Mask, Floats]:
-    """Return which labels are suspect, and each one's held-out residual."""
+    """Return which labels are suspect, and each one's squared held-out error."""
     near = labels == fenced(labels, _FAR)
     if len(labels) < MIN_ROWS:
-        return ~near, labels - np.median(labels)
+        return ~near, (labels - np.median(labels)) ** 2
 
     def unseen(inputs: Floats, outputs: Floats, learned_from: Mask) -> Floats:
         folds = rng.permutation(len(labels)) % _FOLDS
@@ -66,24 +73,16 @@ def _screen(
     first = np.abs(labels - unseen(features, np.clip(labels, low, high), sample))
     trusted = near & (first <= np.quantile(first[near], 0.99))
     predictions = unseen(features, labels, trusted)
-    residuals = labels - predictions
-    errors = np.abs(residuals)
+    errors = np.abs(labels - predictions)
     huge = _TIMES_THE_RMSE * rmse(errors[trusted])
     inputs = np.column_stack([features, predictions.astype(np.float32)])
     expected = unseen(inputs, np.sqrt(np.minimum(errors, huge)), sample) ** 2
     suspect = ~trusted & (errors > huge) & (errors > _TIMES_THE_EXPECTED_ERROR * expected)
-    if _worst(suspect, residuals).any():
+    if np.sum(errors[suspect] ** 2) > _HARMLESS * np.sum(errors**2):
         # Errors strike at random, but the members of a rare family foretell each other.
-        foretold = np.sign(residuals) * unseen(features, suspect * np.sign(residuals), sample | suspect)
+        sides = np.sign(labels - predictions)
+        foretold = sides * unseen(features, suspect * sides, sample | suspect)
         family = errors[suspect & (foretold > _FORETOLD)]
         if len(family) >= max(_FEWEST_FORETOLD, _SHARE_FORETOLD * suspect.sum()):
             suspect &= errors > _TIMES_THE_FAMILY * np.median(family)
-    return suspect, residuals
-
-
-def _worst(suspect: Mask, residuals: Floats) -> Mask:
-    squares = residuals**2
-    rows = np.flatnonzero(suspect)[np.argsort(squares[suspect])]
-    so_far, worst = np.cumsum(squares[rows]), np.zeros(len(suspect), bool)
-    worst[rows] = so_far > _HARMLESS_SHARE * (so_far + squares[~suspect].sum())
-    return worst
+    return suspect, errors**2
