@@ -4,18 +4,21 @@ import argparse
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from tasks import TASKS, Task, load_task, size_at
 
 import al_workflows
 from al_workflows.arrays import rmse
 from al_workflows.evaluation.curves import head_size
 from al_workflows.features.descriptors import LABELS
+from al_workflows.materials import SYMBOLS, element_fractions, holds_any
 from al_workflows.models.catalog import ENSEMBLE, XGB_FAST
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
 from al_workflows.selection.ranking import Pool, Strategy, rank
 from al_workflows.selection.reduction import ErrorReduction, VarianceReduction
 
 SHARE = 0.2
+NEW_ELEMENTS = {"O and F": ["O", "F"], "Cr to Ni": SYMBOLS[24:29], "La and beyond": SYMBOLS[57:]}
 
 
 def head(strategy: Strategy, pool: Pool, fraction: float, seed: int) -> np.ndarray:
@@ -109,6 +112,22 @@ def coverage(task: Task, seed: int) -> str:
     return f"ensemble: {'; '.join(lines)}"
 
 
+def new_elements(task: Task, seed: int) -> str:
+    """Train on 1,500 materials that lack some elements, and predict up to 1,500 that have one."""
+    table = task.materials.with_columns({"y": pa.array(task.pool.labels)}).table.to_pandas()
+    fractions, lines = element_fractions(task.materials.compositions()), []
+    for name, elements in NEW_ELEMENTS.items():
+        is_new = holds_any(fractions, np.isin(SYMBOLS, elements))
+        known, new = (table[rows].sample(frac=1, random_state=seed)[:1500] for rows in (~is_new, is_new))
+        if len(known) == 1500 and len(new):
+            predicted = al_workflows.predict(al_workflows.train(known, target="y", seed=seed), new)
+            labels = new["y"].to_numpy()[predicted.index]
+            lines.append(
+                f"{name} {np.mean((predicted['y_low'] <= labels) & (labels <= predicted['y_high'])):.0%}"
+            )
+    return f"intervals cover, with new elements: {'; '.join(lines)}"
+
+
 def main() -> None:
     checks = {
         "cost": by_cost,
@@ -116,6 +135,7 @@ def main() -> None:
         "size": own_size,
         "train": trained,
         "coverage": coverage,
+        "elements": new_elements,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS)[:3], choices=TASKS)

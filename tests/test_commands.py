@@ -100,6 +100,18 @@ def test_select_from_structures_with_no_ids(alloys):
     assert set(chosen["material_id"]) < {f"candidate-{position}" for position in range(100)}
 
 
+def test_an_element_that_the_model_has_not_seen_widens_the_interval(alloys, caplog):
+    has_gold = alloys["numbers"].map(lambda numbers: 79 in numbers)
+    model = al_workflows.train(alloys[~has_gold], target="bulk_modulus", model=BOOSTER)
+    predicted = al_workflows.predict(model, alloys)
+    features = al_workflows.featurize(alloys).drop(columns="material_id")
+    _, _, usual = model.predict(features.to_numpy("float32")).T
+    assert (predicted["bulk_modulus_high"] > usual).tolist() == has_gold.tolist()
+    assert f"a wide interval: {has_gold.sum()} (" in caplog.text
+    bare = features[~has_gold].assign(y=alloys["bulk_modulus"])
+    assert al_workflows.train(bare, target="y", model=BOOSTER).header.elements is None
+
+
 def test_a_model_needs_the_features_that_it_was_trained_on(alloys):
     model = al_workflows.train(alloys, target="bulk_modulus", model=Ridge(1e-3), featurizer=ElementFraction())
     predicted = al_workflows.predict(model, alloys, featurizer=ElementFraction())

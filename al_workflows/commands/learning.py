@@ -1,5 +1,6 @@
 """``alw train`` and ``alw predict``."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -26,6 +27,8 @@ from al_workflows.sources.loading import Data, load
 
 if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -134,6 +137,12 @@ def predict(
         reasons = np.where(reasons == "", more.reasons, reasons)
     good = np.flatnonzero(reasons == "")
     columns = [model.header.target + end for end in ("", "_low", "_high")]
-    frame = pd.DataFrame(model.predict(inputs[good]), good, columns)
+    unseen = model.unseen_shares(materials.compositions())[good]
+    if len(novel := materials.ids[good][unseen > 0]):
+        logger.warning(
+            "Materials with an element that the model has never seen, and so a wide interval: %s (%s)",
+            *(f"{len(novel):,}", first_few(novel, 3)),
+        )
+    frame = pd.DataFrame(model.predict(inputs[good], unseen), good, columns)
     frame.insert(0, "material_id", materials.ids[good])
     return deliver(frame, dropped_table(materials.ids, reasons), output)

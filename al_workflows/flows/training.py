@@ -2,8 +2,11 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from jobflow import Flow, Maker
 
 from al_workflows.errors import InputError
@@ -13,13 +16,14 @@ from al_workflows.flows.inputs import MaterialsInput, stored
 from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
 from al_workflows.flows.pools import read_pool
 from al_workflows.flows.splitting import split_job
+from al_workflows.materials import SYMBOLS, element_fractions
 from al_workflows.models.catalog import XGB_TINY, ModelLike, resolve_model
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.suspects import find_spoilers
-from al_workflows.stores.archive import fit_key
-from al_workflows.stores.documents import ModelDoc, SplitDoc
+from al_workflows.stores.archive import Archive, fit_key
+from al_workflows.stores.documents import DatasetDoc, ModelDoc, SplitDoc
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +83,17 @@ def train_model(split: str, model: ModelSpec, keep_suspects: bool, seed: int) ->
     if not isinstance(features, Inputs):
         model = replace(model, reads="descriptors")
     n_rows = len(pool) - n_set_aside(model, len(pool))
-    header = ModelHeader(model, data.targets[0], data.feature_labels, n_rows, seed)
+    header = ModelHeader(
+        model, data.targets[0], data.feature_labels, n_rows, seed, _elements(archive, data, pool)
+    )
     content = train_to_bytes(header, features, labels)
     return archive.put(ModelDoc(key=key, file=archive.blobs.put(content), suspects=suspects))
+
+
+def _elements(archive: Archive, split: SplitDoc, pool: pa.Table) -> list[str] | None:
+    """Return the elements of some rows, or None if any has no composition, as a table of features may not."""
+    dataset = archive.get(DatasetDoc, split.dataset)
+    columns, facts = map(archive.blobs.get_table, (dataset.columns, dataset.facts))
+    used = facts["composition"].filter(pc.is_in(columns["material_id"], pool["material_id"]))
+    held = element_fractions(used.unique().to_pylist()) > 0
+    return list(compress(SYMBOLS, held.any(axis=0))) if held.any(axis=1).all() else None

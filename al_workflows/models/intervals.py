@@ -22,10 +22,18 @@ class Intervals(NamedTuple):
 
     difficulty: Fitted
     multiple: float
+    span: float
+    """The range of the middle 99 % of the training labels."""
 
-    def half_widths(self, features: Rows, predictions: Floats) -> Floats:
-        """Return how far each interval reaches to either side of its prediction."""
-        return self.multiple * self.difficulty.predict(np.column_stack([np.asarray(features), predictions]))
+    def half_widths(self, features: Rows, predictions: Floats, unseen: Floats | float) -> Floats:
+        """Return how far each interval reaches to either side of its prediction.
+
+        ``unseen`` is the share of each row's atoms whose element was not in the training set. No held-out
+        error tells what those do, so they may move the label by that share of its span.
+        """
+        errors = self.difficulty.predict(np.column_stack([np.asarray(features), predictions]))
+        reach: Floats = np.hypot(self.multiple * errors, self.span * unseen)
+        return reach
 
 
 def cross_predict(spec: ModelSpec, features: Rows, labels: Floats, *, seed: int) -> Floats:
@@ -50,4 +58,5 @@ def calibrate(features: Rows, labels: Floats, predictions: Floats, *, seed: int)
     expected = held_out(DIFFICULTY, inputs, errors, folds=folds, seeds=[seed] * 4)
     ratios = np.sort(errors / np.maximum(expected, 1e-3 * errors.mean() + 1e-30))
     multiple = ratios[math.ceil(COVERAGE * (len(ratios) + 1)) - 1]
-    return Intervals(DIFFICULTY.fit(inputs, errors, seed=seed), float(multiple))
+    span = np.ptp(np.quantile(labels, [0.005, 0.995]))
+    return Intervals(DIFFICULTY.fit(inputs, errors, seed=seed), float(multiple), float(span))

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -12,6 +13,7 @@ import numpy as np
 
 from al_workflows.arrays import Floats, rmse
 from al_workflows.errors import InputError
+from al_workflows.materials import SYMBOLS, element_fractions
 from al_workflows.models.catalog import ALIGNN
 from al_workflows.models.inputs import Rows
 from al_workflows.models.intervals import DIFFICULTY, MIN_ROWS, Intervals, calibrate, cross_predict
@@ -32,6 +34,8 @@ class ModelHeader:
     feature_labels: list[str]
     n_rows: int
     seed: int
+    elements: list[str] | None = None
+    """Those of the training set, if they are known."""
     rmse: float | None = None
     """On the held-out rows that gave the intervals, if there were any."""
     mae: float | None = None
@@ -50,12 +54,23 @@ class TrainedModel:
         """The fitted estimator itself. Our trees may have learned labels in the unit of ``fitted``."""
         return self.fitted.estimator
 
-    def predict(self, features: Rows) -> Floats:
-        """Return, for each row, the prediction and the ends of its 90 % interval; NaN if there is none."""
+    def unseen_shares(self, compositions: Sequence[str]) -> Floats:
+        """Return the share of each composition's atoms whose element the model has not learned from."""
+        if self.header.elements is None:
+            return np.zeros(len(compositions))
+        is_new = ~np.isin(SYMBOLS, self.header.elements)
+        shares: Floats = element_fractions(compositions) @ is_new
+        return shares
+
+    def predict(self, features: Rows, unseen: Floats | float = 0) -> Floats:
+        """Return, for each row, the prediction and the ends of its 90 % interval; NaN if there is none.
+
+        ``unseen``, from `unseen_shares`, widens the intervals.
+        """
         if not len(features):
             return np.empty((0, 3))
         predictions = self.fitted.predict(features).astype(np.float64)
-        reach = self.intervals.half_widths(features, predictions) if self.intervals else np.nan
+        reach = self.intervals.half_widths(features, predictions, unseen) if self.intervals else np.nan
         low = np.maximum(predictions - reach, getattr(self.estimator, "floor_", -np.inf))
         return np.column_stack([predictions, low, predictions + reach])
 
@@ -94,7 +109,8 @@ def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes
     elif not spec.is_network:
         predictions = cross_predict(spec, features, labels, seed=seed)
     if intervals := calibrate(features, labels, predictions, seed=seed):
-        arrays |= to_arrays(intervals.difficulty, "difficulty.") | {"multiple": intervals.multiple}
+        arrays |= to_arrays(intervals.difficulty, "difficulty.")
+        arrays |= {"multiple": intervals.multiple, "span": intervals.span}
         errors = np.abs(labels - predictions)[~np.isnan(predictions)]
         header = replace(header, rmse=rmse(errors), mae=float(errors.mean()))
     return _pack(header, arrays)
@@ -141,6 +157,5 @@ def _restore(header: ModelHeader, arrays: dict[str, Any]) -> tuple[Fitted, Inter
         estimator = header.spec.fit(arrays["features"], arrays["labels"], seed=header.seed)
     if "multiple" not in arrays:
         return estimator, None
-    return estimator, Intervals(
-        from_arrays(DIFFICULTY, arrays, "difficulty.", n_features + 1), float(arrays["multiple"])
-    )
+    difficulty = from_arrays(DIFFICULTY, arrays, "difficulty.", n_features + 1)
+    return estimator, Intervals(difficulty, float(arrays["multiple"]), float(arrays["span"]))
