@@ -12,7 +12,7 @@ _FOLDS = 3
 _ROWS_FOR_ROUGH_FITS = 12_000
 _TIMES_THE_RMSE = 4.0
 _TIMES_THE_EXPECTED_ERROR = 7.0
-# Shares of the squared error. The suspects of JARVIS and MP make up 0.02 to 0.13, and more in small samples.
+# Shares of the squared error. The suspects of a sound database make up about a tenth.
 _HARMLESS, _HARMFUL = 0.15, 0.3
 _TAIL, _FEWEST_DISTINCT = 0.05, 12
 _FAR = 10.0  # widths of the usual range
