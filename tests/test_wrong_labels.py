@@ -10,7 +10,6 @@ from small import ERROR, VARIANCE
 
 import al_workflows
 from al_workflows.evaluation.labels import read_labels
-from al_workflows.models.catalog import XGB_TINY
 from al_workflows.selection import suspects
 from al_workflows.selection.ranking import Pool, rank
 from al_workflows.selection.suspects import fenced, find_spoilers, find_suspects
@@ -27,7 +26,7 @@ def labels(features):
 
 
 def found(find, features, labels):
-    return set(np.flatnonzero(find(XGB_TINY, features, labels, rng=np.random.default_rng(0))))
+    return set(np.flatnonzero(find(features, labels, rng=np.random.default_rng(0))))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from al_workflows.flows.jobs import archive_job, checkpointing, current_archive,
 from al_workflows.flows.pools import read_pool
 from al_workflows.flows.splitting import split_job
 from al_workflows.materials import SYMBOLS, element_fractions
-from al_workflows.models.catalog import XGB_TINY, ModelLike, resolve_model
+from al_workflows.models.catalog import ModelLike, resolve_model
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
@@ -75,7 +75,7 @@ def train_model(split: str, model: ModelSpec, keep_suspects: bool, seed: int) ->
     if not keep_suspects:
         logger.info("Looking for wrong labels")
         descriptors, labels, _ = read_pool(archive, pool, [])
-        spoils = find_spoilers(XGB_TINY, np.asarray(descriptors), labels, rng=np.random.default_rng(seed))
+        spoils = find_spoilers(np.asarray(descriptors), labels, rng=np.random.default_rng(seed))
         if suspects := pool["material_id"].filter(spoils).to_pylist():
             pool = pool.filter(~spoils)
     logger.info("Training %s on %s materials", model.name, f"{len(pool):,}")

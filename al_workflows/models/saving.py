@@ -69,7 +69,7 @@ class TrainedModel:
         """
         if not len(features):
             return np.empty((0, 3))
-        predictions = self.fitted.predict(features).astype(np.float64)
+        predictions = self.fitted.predict(features)
         reach = self.intervals.half_widths(features, predictions, unseen) if self.intervals else np.nan
         low = np.maximum(predictions - reach, getattr(self.estimator, "floor_", -np.inf))
         return np.column_stack([predictions, low, predictions + reach])

@@ -99,9 +99,7 @@ class ErrorReduction(Growing):
         from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
 
         features = np.asarray(pool.features)
-        suspect = np.any(
-            [find_suspects(XGB_TINY, features, labels, rng=rng) for labels in pool.targets], axis=0
-        )
+        suspect = np.any([find_suspects(features, labels, rng=rng) for labels in pool.targets], axis=0)
         trusted = np.flatnonzero(~suspect)
         rows = trusted[sample_rows(len(trusted), rng)]
         with one_blas_thread():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from al_workflows.arrays import Floats, Mask, rmse
+from al_workflows.models.catalog import XGB_TINY
 from al_workflows.models.folds import held_out
-from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import draw_seed
 
 MIN_ROWS = 100
@@ -35,17 +35,17 @@ def fenced(labels: Floats, widths: float = 1) -> Floats:
     return clipped
 
 
-def find_suspects(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
+def find_suspects(features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
     """Mark labels whose held-out error is huge both overall and for materials of their kind."""
-    return _screen(guide, features, labels, rng)[0]
+    return _screen(features, labels, rng)[0]
 
 
-def find_spoilers(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
+def find_spoilers(features: Floats, labels: Floats, *, rng: np.random.Generator) -> Mask:
     """If suspects make up much of the squared error, mark the worst until the others make up little.
 
     Most suspects of a sound database are rare true values, and a model is better for them.
     """
-    suspect, squares = _screen(guide, features, labels, rng)
+    suspect, squares = _screen(features, labels, rng)
     spoils = np.zeros(len(labels), bool)
     if squares[suspect].sum() > _HARMFUL * squares.sum():
         rows = np.flatnonzero(suspect)[np.argsort(squares[suspect])]
@@ -54,9 +54,7 @@ def find_spoilers(guide: ModelSpec, features: Floats, labels: Floats, *, rng: np
     return spoils
 
 
-def _screen(
-    guide: ModelSpec, features: Floats, labels: Floats, rng: np.random.Generator
-) -> tuple[Mask, Floats]:
+def _screen(features: Floats, labels: Floats, rng: np.random.Generator) -> tuple[Mask, Floats]:
     """Return which labels are suspect, and each one's squared held-out error."""
     near = labels == fenced(labels, _FAR)
     if len(labels) < MIN_ROWS:
@@ -65,7 +63,7 @@ def _screen(
     def unseen(inputs: Floats, outputs: Floats, learned_from: Mask) -> Floats:
         folds = rng.permutation(len(labels)) % _FOLDS
         seeds = [draw_seed(rng) for _ in range(_FOLDS)]
-        return held_out(guide, inputs, outputs, folds=folds, seeds=seeds, trusted=learned_from)
+        return held_out(XGB_TINY, inputs, outputs, folds=folds, seeds=seeds, trusted=learned_from)
 
     sample = near & (rng.permutation(len(labels)) < _ROWS_FOR_ROUGH_FITS)
     # A first pass keeps the worst labels from spoiling the predictions for their neighbours.

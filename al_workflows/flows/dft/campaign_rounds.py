@@ -22,7 +22,6 @@ from al_workflows.flows.dft.labelling import Plan
 from al_workflows.flows.dft.orders import Planner, label_rows
 from al_workflows.flows.offers import Offer, read_offer
 from al_workflows.materials import SYMBOLS, dropped_table, element_fractions, holds_any, site_cost
-from al_workflows.models.catalog import XGB_TINY
 from al_workflows.models.inputs import stack
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.growing import MIN_START, Selector
@@ -296,9 +295,7 @@ class Campaign:
     def _without_spoilers(self, training: Pool, orders: list[Order]) -> Pool:
         """Leave out the labels that ``train`` would, and record whose they are."""
         features, labels, _ = training
-        spoils = find_spoilers(
-            XGB_TINY, np.asarray(features), labels, rng=np.random.default_rng(self.doc.seed)
-        )
+        spoils = find_spoilers(np.asarray(features), labels, rng=np.random.default_rng(self.doc.seed))
         ids = [*self._known_ids, *(order.material_id for order in _labelled(orders, "selected"))]
         self.update(suspects=[ids[row] for row in np.flatnonzero(spoils)])
         return Pool(features[~spoils], labels[~spoils]) if spoils.any() else training
