@@ -8,7 +8,10 @@ from al_workflows.arrays import Floats, Ints, Mask, rmse
 from al_workflows.materials import SYMBOLS, holds_any
 
 MIN_MATERIALS = 3
-_RIDGE = 1e-3
+_RIDGES = np.logspace(-4, 2, 13)
+_FOLDS, _REWEIGHTINGS = 20, 5
+_FULL_WEIGHT = 2.2  # median held-out errors, or 1.5 standard deviations
+_LEAST_WEIGHT = 1e-9
 
 
 class Calibration(NamedTuple):
@@ -17,7 +20,7 @@ class Calibration(NamedTuple):
     shifts: Floats
     """(elements,) NaN for an element that no recalculated material has."""
     scatter: float
-    """The RMS difference that is left, each material being held out in turn."""
+    """The RMS difference that is left, on held-out materials."""
 
     @classmethod
     def from_shifts(cls, shifts: dict[str, float]) -> Self:
@@ -39,15 +42,33 @@ def calibrate(fractions: Floats, calculated: Floats, known: Floats, target: str)
 
     def fit(rows: Mask) -> Calibration:
         rows = rows & ((calculated > 0) | (target != "band_gap"))
-        gram = fractions[rows].T @ fractions[rows] + _RIDGE * np.eye(fractions.shape[1])
-        return Calibration(np.linalg.solve(gram, fractions[rows].T @ (known - calculated)[rows]), np.nan)
+        return Calibration(_shifts(fractions[rows], (known - calculated)[rows]), np.nan)
 
-    everyone = np.arange(len(known))
-    held_out = [
-        fit(everyone != row).apply(fractions[[row]], calculated[[row]], target)[0] for row in everyone
-    ]
-    shifts = np.where(fractions.any(axis=0), fit(everyone >= 0).shifts, np.nan)
+    folds, held_out = np.arange(len(known)) % _FOLDS, np.empty(len(known))
+    for rows in folds == np.unique(folds)[:, None]:
+        held_out[rows] = fit(~rows).apply(fractions[rows], calculated[rows], target)
+    shifts = np.where(fractions.any(axis=0), fit(folds >= 0).shifts, np.nan)
     return Calibration(shifts, rmse(held_out - known))
+
+
+def _shifts(fractions: Floats, differences: Floats) -> Floats:
+    """Fit shifts that leave their common value only as far as held-out materials bear that out.
+
+    A material that the others predict badly counts for less: two codes may find different magnetic states.
+    """
+    from sklearn.linear_model import RidgeCV
+
+    if len(differences) < MIN_MATERIALS:
+        return np.full(fractions.shape[1], differences.mean() if len(differences) else 0)
+    fractions, weights = fractions.astype(float), np.ones(len(differences))
+    for _ in range(_REWEIGHTINGS):
+        ridge = RidgeCV(_RIDGES, store_cv_results=True).fit(fractions, differences, weights)
+        # These are weighted squares.
+        errors = np.sqrt(ridge.cv_results_[:, ridge.alpha_ == _RIDGES][:, 0] / weights) + 1e-30
+        weights = np.clip((_FULL_WEIGHT * np.median(errors) / errors) ** 2, _LEAST_WEIGHT, 1)
+    # The fractions add up to 1, so the intercept is a shift of every element.
+    shifts: Floats = ridge.coef_ + ridge.intercept_
+    return shifts
 
 
 def covering(fractions: Floats, costs: Floats, *, n: int, rng: np.random.Generator) -> Ints:
