@@ -10,6 +10,7 @@ from small import ERROR, VARIANCE
 
 import al_workflows
 from al_workflows.evaluation.labels import read_labels
+from al_workflows.evaluation.validation import hide_progress
 from al_workflows.selection import suspects
 from al_workflows.selection.ranking import Pool, rank
 from al_workflows.selection.suspects import fenced, find_spoilers, find_suspects
@@ -134,6 +135,25 @@ def test_a_campaign_names_wild_labels_and_does_not_learn_from_them(alloys):
     spoiled = run("spoiled", alloys[:40], alloys[300:])
     assert f"look wrong: emt-1709, {last_bought('clean')}." in spoiled.conclusion
     assert spoiled.rounds["test_rmse"].iloc[-1] < 1.5 * clean.rounds["test_rmse"].iloc[-1]
+
+
+def test_a_wild_test_label_does_not_end_a_campaign(alloys):
+    def run(name):
+        settings = {"name": name, "candidates": alloys, "target": "e_form", "recipe": "lookup"}
+        quick = {"strategy": "random", "model": "xgb-tiny", "budget": 110, "test": 30, "batch": 20}
+        return al_workflows.campaign(settings | quick | {"patience": 2})
+
+    clean = run("clean")
+    tested = al_workflows.labels("clean").query("role == 'test'")["material_id"].iloc[0]
+    alloys.loc[alloys["material_id"] == tested, "e_form"] = -13
+    spoiled = run("spoiled")
+    assert spoiled.campaign.suspects == [tested]
+    np.testing.assert_allclose(spoiled.rounds["test_rmse"], clean.rounds["test_rmse"], rtol=0.2)
+
+
+def test_an_insulator_among_well_predicted_metals_is_counted():
+    gaps = np.array([0, 0, 0, 0, 3.0])
+    assert not hide_progress(gaps / 2, gaps, learned=np.linspace(0, 4, 20)).any()
 
 
 def last_bought(name):

@@ -4,6 +4,7 @@ import numpy as np
 
 from al_workflows.arrays import Floats, Mask, rmse
 from al_workflows.evaluation.curves import TOLERANCE
+from al_workflows.selection.suspects import fenced
 
 _ORDINARY_SHARE = 0.98
 _TIMES_THE_RMSE = 15.0
@@ -23,6 +24,16 @@ def are_dominant(full_errors: Floats) -> Mask:
     wild = are_wild(full_errors)
     dominant: Mask = wild & (np.sum(full_errors[wild] ** 2) > np.sum(full_errors[~wild] ** 2))
     return dominant
+
+
+def hide_progress(errors: Floats, labels: Floats, *, learned: Floats) -> Mask:
+    """Mark the dominant errors of a small test set, if their labels are also far from all others.
+
+    Among a few materials, such as four metals and an insulator, an ordinary error can look wild.
+    """
+    is_far = labels != fenced(np.concatenate([labels, learned]))[: len(labels)]
+    hiding: Mask = are_dominant(errors) & is_far
+    return hiding
 
 
 def loses_little(errors: Floats, full_errors: Floats) -> bool:

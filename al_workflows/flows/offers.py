@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from al_workflows.arrays import Mask
@@ -18,14 +17,16 @@ from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import Pool
 from al_workflows.selection.screening import copies_of, implausible
 from al_workflows.stores.archive import Archive
+from al_workflows.stores.datasets import get_listing
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, SplitDoc
 from al_workflows.stores.feature_cache import FeatureCache
 
 
 class Offer(NamedTuple):
-    """What a strategy chooses from. All but ``labelled`` have a row for each candidate."""
+    """What a strategy chooses from. All but the first two have a row for each candidate."""
 
     labelled: Pool
+    labelled_ids: NDArray[np.object_]
     features: Rows
     columns: pa.Table
     facts: pa.Table
@@ -47,23 +48,19 @@ def read_offer(
     keep_implausible: bool,
 ) -> Offer:
     """Read both sides, and leave out the candidates that are known already or implausible."""
-    dataset = archive.get(DatasetDoc, candidates.dataset)
-    columns = archive.blobs.get_table(dataset.columns)
-    facts = archive.blobs.get_table(dataset.facts)
+    columns, facts = get_listing(archive, candidates.dataset)
     _, descriptors, reasons = FeatureCache(archive, candidates.method).read(
         facts["structure_hash"], dtype=np.float32
     )
-    if not (
-        dataset.has_structures and (split is None or archive.get(DatasetDoc, split.dataset).has_structures)
-    ):
+    sides = [side.dataset for side in (candidates, split) if side]
+    if not all(archive.get(DatasetDoc, side).has_structures for side in sides):
         models = ()
     named = facts.append_column("material_id", columns["material_id"])
     features = _at_like_volume(
         with_extras(archive, descriptors, named, models, ignoring=reasons != ""), facts
     )
-    offer = Offer(
-        Pool(features[:0], np.empty(0)), features, columns, facts, facts["composition"].to_numpy(), reasons
-    )
+    nothing = Pool(features[:0], np.empty(0)), np.empty(0, object)
+    offer = Offer(*nothing, features, columns, facts, facts["composition"].to_numpy(), reasons)
     if split is not None:
         offer = _beside_known(archive, split, offer, models)
     if not keep_implausible:
@@ -73,10 +70,9 @@ def read_offer(
 
 
 def _beside_known(archive: Archive, split: SplitDoc, offer: Offer, models: Sequence[ModelSpec]) -> Offer:
-    dataset = archive.get(DatasetDoc, split.dataset)
-    columns, facts, pool = map(archive.blobs.get_table, (dataset.columns, dataset.facts, split.pool))
-    in_pool = pc.is_in(columns["material_id"], pool["material_id"]).to_numpy()
-    labelled = read_pool(archive, pool, models)
+    columns, facts = listing = get_listing(archive, split.dataset)
+    pool = archive.blobs.get_table(split.pool)
+    in_pool, labelled = listing.rows_of(pool), read_pool(archive, pool, models)
     compositions = facts["composition"].to_numpy()
 
     # An id alone is not enough, since two files may number unrelated materials alike.
@@ -89,7 +85,8 @@ def _beside_known(archive: Archive, split: SplitDoc, offer: Offer, models: Seque
     )
     offer.leave_out(is_copy, "it is a copy of a labelled material")
     return offer._replace(
-        labelled=labelled._replace(features=_at_like_volume(labelled.features, facts.filter(in_pool)))
+        labelled=labelled._replace(features=_at_like_volume(labelled.features, facts.take(in_pool))),
+        labelled_ids=pool["material_id"].to_numpy(),
     )
 
 

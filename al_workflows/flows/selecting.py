@@ -20,6 +20,7 @@ from al_workflows.flows.offers import read_offer
 from al_workflows.flows.ranking import store_ranking
 from al_workflows.flows.splitting import split_job
 from al_workflows.materials import dropped_table, site_cost
+from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_selector
 from al_workflows.selection.growing import Selector
 from al_workflows.selection.ranking import Ranking, Strategy
@@ -65,7 +66,7 @@ class SelectMaker(Maker):
 
     def make(self, data: MaterialsInput | None, candidates: MaterialsInput, target: str | None) -> Flow:
         """Learn from the labelled ``data``, if there is any, and choose among ``candidates``."""
-        models = [] if data is None else resolve_selector(self.strategy).all_models
+        models = _models_fitted(resolve_selector(self.strategy), data)
         offered = self.featurizer.make(candidates, models)
         jobs: list[Flow | Job] = [offered]
         split = None
@@ -99,9 +100,9 @@ def select_batch(
     if found := archive.find(SelectionDoc, key):
         return found
     known = None if split is None else archive.get(SplitDoc, split)
-    models = [] if split is None else strategy.all_models
+    models = _models_fitted(strategy, known)
     offer = read_offer(archive, known, candidates, models, keep_implausible=batch.keep_implausible)
-    labelled, features, columns, facts, _, reasons = offer
+    labelled, _, features, columns, facts, _, reasons = offer
     strategy.check(labelled)
     if len(labelled.labels) < strategy.min_labels:
         raise InputError(
@@ -141,6 +142,11 @@ def select_batch(
             cost=None if costs is None else costs[chosen.positions[taken]].sum(),
         )
     )
+
+
+def _models_fitted(strategy: Selector, labelled: object | None) -> list[ModelSpec]:
+    """A first batch fits no model, so it needs no features but the descriptors."""
+    return [] if labelled is None else strategy.all_models
 
 
 def _costs(batch: Batch, columns: pa.Table, facts: pa.Table) -> Floats | None:

@@ -17,6 +17,7 @@ from al_workflows.materials import dropped_table
 from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
 from al_workflows.sources.names import former_ids, match_old_ids
 from al_workflows.stores.archive import make_key
+from al_workflows.stores.datasets import get_listing
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, IdsDoc, ReasonCount, SplitDoc
 from al_workflows.stores.feature_cache import FeatureCache
 
@@ -60,8 +61,7 @@ def split_dataset(
 
     logger.info("Joining features to labels")
     dataset = archive.get(DatasetDoc, features.dataset)
-    columns = archive.blobs.get_table(dataset.columns)
-    facts = archive.blobs.get_table(dataset.facts)
+    columns, facts = get_listing(archive, dataset.key)
     ids = columns["material_id"].to_numpy()
     compositions = facts["composition"].to_numpy()
     names, labels, reasons = read_targets(columns, target)

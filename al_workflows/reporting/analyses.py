@@ -14,7 +14,8 @@ from al_workflows.materials import SYMBOLS, element_fractions
 from al_workflows.reporting.summary import headline_point
 from al_workflows.selection.growing import RandomSampling
 from al_workflows.stores.archive import Archive
-from al_workflows.stores.documents import Curve, DatasetDoc, RankingDoc, RunDoc
+from al_workflows.stores.datasets import get_listing
+from al_workflows.stores.documents import Curve, RankingDoc, RunDoc
 
 Tables = dict[str, pd.DataFrame]
 
@@ -111,13 +112,11 @@ def _new_against_old(run: RunDoc) -> Iterator[dict[str, Any]]:
 
 
 def _what_was_kept(archive: Archive, run: RunDoc) -> Tables:
-    dataset = archive.get(DatasetDoc, run.dataset)
     curve = featured_curve(run)
-    columns = archive.blobs.get_table(dataset.columns)
-    facts = archive.blobs.get_table(dataset.facts)
+    columns, facts = listing = get_listing(archive, run.dataset)
     ids, labels = columns["material_id"], read_labels(columns, run.target)
     ranks = archive.blobs.get_table(archive.get(RankingDoc, curve.ranking).ranks)
-    pool = pc.index_in(ranks["material_id"], ids).to_numpy()
+    pool = listing.rows_of(ranks)
     n_kept = headline_point(curve).n_train
 
     edges = np.histogram_bin_edges(labels[pool], _BINS, tuple(np.quantile(labels[pool], [0.001, 0.999])))

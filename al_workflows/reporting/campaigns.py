@@ -57,7 +57,7 @@ def conclusion(campaign: CampaignDoc, rounds: pd.DataFrame) -> str:
         course = f"went from {errors.iloc[0]:.3g} to" if len(errors) > 1 else "is"
         sentences.append(f"The test RMSE {course} {errors.iloc[-1]:.3g}{unit}.")
     if campaign.suspects:
-        sentences.append(f"Its model leaves out labels that look wrong: {first_few(campaign.suspects)}.")
+        sentences.append(f"That leaves out labels that look wrong: {first_few(campaign.suspects)}.")
     if campaign.scatter is not None:
         sentences.append(
             f"Calibrated to {campaign.calibrated_to}, the held-out scatter is {campaign.scatter:.3g}{unit}."

@@ -1,6 +1,7 @@
 """Tables of materials in the store."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,24 @@ from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.documents import DatasetDoc, IdsDoc
 
 PART_SIZE = 5000
+
+
+class Listing(NamedTuple):
+    """All of a stored data set but its structures."""
+
+    columns: pa.Table
+    facts: pa.Table
+
+    def rows_of(self, part: pa.Table) -> Ints:
+        """Return the row of each material of a split's part, or of a ranking."""
+        rows: Ints = pc.index_in(part["material_id"], self.columns["material_id"]).to_numpy()
+        return rows
+
+
+def get_listing(archive: Archive, dataset: str) -> Listing:
+    """Read the columns and facts of the data set with this key."""
+    doc = archive.get(DatasetDoc, dataset)
+    return Listing(*map(archive.blobs.get_table, (doc.columns, doc.facts)))
 
 
 def put_materials(archive: Archive, materials: Materials, name: str, note: str = "") -> DatasetDoc:

@@ -145,5 +145,5 @@ class CampaignDoc(Result):
     )
     scatter: float | None = Field(None, description="The calibration's held-out RMS difference.")
     calibrated_to: str | None = None
-    suspects: list[str] = Field([], description="Materials whose labels the last round's model left out.")
+    suspects: list[str] = Field([], description="Labels that the last round's model or RMSE left out.")
     dropped: str | None = Field(None, description="Blob: each candidate that cannot be chosen, and why.")

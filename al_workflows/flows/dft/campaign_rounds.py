@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from al_workflows.arrays import Floats, Ints
+from al_workflows.arrays import Floats, Ints, rmse
 from al_workflows.dft.calibration import MIN_MATERIALS, Calibration, calibrate, covering
 from al_workflows.dft.catalog import LOOKUP, GivenLabels
 from al_workflows.dft.recipe import Recipe
 from al_workflows.errors import InputError, first_few
-from al_workflows.evaluation.curves import measure
 from al_workflows.evaluation.labels import read_targets
+from al_workflows.evaluation.validation import hide_progress
 from al_workflows.flows.dft.campaign_settings import Limits, Sampling
 from al_workflows.flows.dft.labelling import Plan
 from al_workflows.flows.dft.orders import Planner, label_rows
@@ -29,7 +31,7 @@ from al_workflows.selection.ranking import Pool
 from al_workflows.selection.suspects import find_spoilers
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.batches import get_orders, get_rounds, put_orders
-from al_workflows.stores.datasets import take_materials
+from al_workflows.stores.datasets import get_listing, take_materials
 from al_workflows.stores.dft_documents import BatchDoc, CalculationDoc, CampaignDoc, Order, Role
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, SplitDoc
 
@@ -50,6 +52,11 @@ class Method:
     def all_models(self) -> list[ModelSpec]:
         """The strategy's models, then the one that is tested."""
         return [*self.strategy.all_models, self.model]
+
+
+class _Labelled(NamedTuple):
+    ids: NDArray[np.object_]
+    pool: Pool
 
 
 class Campaign:
@@ -149,7 +156,7 @@ class Campaign:
             weights = costs[rows] if limits.cost_budget else None
             picks = rows[
                 strategy.choose(
-                    self._training(earlier), offer.features[rows], n=n, rng=rng, costs=weights
+                    self._training(earlier).pool, offer.features[rows], n=n, rng=rng, costs=weights
                 ).positions
             ]
         return self._order({"test": test, "selected": picks}, self.doc.candidates, earlier)
@@ -261,55 +268,44 @@ class Campaign:
         )
         return Plan(batch, due)
 
-    def _bought(self, orders: Iterable[Order], role: Role) -> Pool:
+    def _bought(self, orders: Iterable[Order], role: Role) -> _Labelled:
         """Return the labels of one role. The features are those of the structures as they were offered."""
-        labelled = _labelled(orders, role)
+        done = (order for order in orders if order.role == role and order.label is not None)
+        labelled = sorted(done, key=lambda order: order.row)
         rows = np.array([order.row for order in labelled], np.int64)
         labels = np.array([order.label for order in labelled], float)
         if self.doc.shifts:
             labels = self._calibration().apply(
                 element_fractions(self.offer.compositions[rows]), labels, self.doc.target
             )
-        return Pool(self.offer.features[rows], labels)
+        ids = np.array([order.material_id for order in labelled], object)
+        return _Labelled(ids, Pool(self.offer.features[rows], labels))
 
-    def _training(self, orders: list[Order]) -> Pool:
-        known, bought = self.offer.labelled, self._bought(orders, "selected")
-        return Pool(stack(known.features, bought.features), np.concatenate([known.labels, bought.labels]))
+    def _training(self, orders: list[Order]) -> _Labelled:
+        known, (ids, bought) = self.offer.labelled, self._bought(orders, "selected")
+        both = Pool(stack(known.features, bought.features), np.concatenate([known.labels, bought.labels]))
+        return _Labelled(np.concatenate([self.offer.labelled_ids, ids]), both)
 
     def _rmse(self) -> float | None:
-        orders = self.orders()
-        training, test = self._training(orders), self._bought(orders, "test")
-        if len(training.labels) < MIN_START or not len(test.labels):
+        """Return the test RMSE, and record the suspect labels that were not learned from or not counted."""
+        orders, model = self.orders(), self.method.model
+        (ids, (features, labels, _)), (test_ids, test) = self._training(orders), self._bought(orders, "test")
+        if len(labels) < MIN_START or not len(test.labels):
             return None
-        training = self._without_spoilers(training, orders)
-        logger.info(
-            "Round %d: training %s on %s labels",
-            len(self.rounds),
-            self.method.model.name,
-            f"{len(training.labels):,}",
-        )
-        fitted = self.method.model.fit(training.features, training.labels, seed=self.doc.seed)
-        errors = measure(fitted.predict(test.features), test.labels)
-        return errors.rmse if errors else None
-
-    def _without_spoilers(self, training: Pool, orders: list[Order]) -> Pool:
-        """Leave out the labels that ``train`` would, and record whose they are."""
-        features, labels, _ = training
         spoils = find_spoilers(np.asarray(features), labels, rng=np.random.default_rng(self.doc.seed))
-        ids = [*self._known_ids, *(order.material_id for order in _labelled(orders, "selected"))]
-        self.update(suspects=[ids[row] for row in np.flatnonzero(spoils)])
-        return Pool(features[~spoils], labels[~spoils]) if spoils.any() else training
-
-    @cached_property
-    def _known_ids(self) -> list[str]:
-        return self.archive.blobs.get_table(self.split.pool)["material_id"].to_pylist() if self.split else []
+        if spoils.any():
+            features, labels = features[~spoils], labels[~spoils]
+        logger.info("Round %d: training %s on %s labels", len(self.rounds), model.name, f"{len(labels):,}")
+        errors = model.fit(features, labels, seed=self.doc.seed).predict(test.features) - test.labels
+        wild = hide_progress(errors, test.labels, learned=labels)
+        self.update(suspects=[*ids[spoils], *test_ids[wild]])
+        return rmse(errors[~wild])
 
     @cached_property
     def _known(self) -> tuple[Floats, Floats, Floats]:
         """The element fractions, costs and labels of the labelled data; NaN for a row that is not used."""
-        dataset = self.archive.get(DatasetDoc, str(self.doc.data))
-        columns, facts = (self.archive.blobs.get_table(blob) for blob in (dataset.columns, dataset.facts))
-        is_used = columns["material_id"].to_pandas().isin(self._known_ids)
+        columns, facts = get_listing(self.archive, str(self.doc.data))
+        is_used = columns["material_id"].to_pandas().isin(self.offer.labelled_ids)
         labels = np.where(is_used, read_targets(columns, self.doc.target).labels, np.nan)
         return (
             element_fractions(facts["composition"].to_numpy()),
@@ -346,8 +342,3 @@ class Campaign:
 
     def _calibration(self) -> Calibration:
         return Calibration.from_shifts(self.doc.shifts)
-
-
-def _labelled(orders: Iterable[Order], role: Role) -> list[Order]:
-    done = (order for order in orders if order.role == role and order.label is not None)
-    return sorted(done, key=lambda order: order.row)
