@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from hashlib import sha256
@@ -21,6 +22,7 @@ from al_workflows.parallel import usable_cores
 ALIGNN_CLASS = "al_workflows.models.alignn.estimator:Alignn"
 BOOSTING = "xgboost.sklearn:XGBRegressor"
 FOREST = "al_workflows.models.forest:Forest"
+_ROWS_PER_BOOSTING_THREAD = 1000
 
 
 class Regressor(Protocol):
@@ -60,6 +62,14 @@ def _scale_for_trees(labels: Floats) -> tuple[float, float]:
     """
     level, unit = float(labels.mean()), float(labels.std())
     return (0.0, 1.0) if 0.03 <= unit <= 1e6 and abs(level) <= 1e3 * unit else (level, unit or 1.0)
+
+
+@contextmanager
+def _threads_for(booster: Regressor, n_rows: int) -> Iterator[None]:
+    """Give a small fit few threads. More only wait for each other, and far longer if one core is busy."""
+    booster.set_params(n_jobs=max(1, min(usable_cores(), n_rows // _ROWS_PER_BOOSTING_THREAD)))
+    yield
+    booster.set_params(n_jobs=usable_cores())
 
 
 def _as_read_by(estimator: Regressor, features: Rows) -> Any:
@@ -114,7 +124,9 @@ class ModelSpec(MSONable):
         estimator = self.unfitted(seed=seed)
         is_our_trees = self.estimator in (BOOSTING, FOREST) and not self.code_version
         level, unit = _scale_for_trees(labels) if is_our_trees else (0.0, 1.0)
-        estimator.fit(_as_read_by(estimator, features), (labels - level) / unit)
+        is_our_booster = is_our_trees and self.estimator == BOOSTING and "n_jobs" not in self.params
+        with _threads_for(estimator, len(labels)) if is_our_booster else nullcontext():
+            estimator.fit(_as_read_by(estimator, features), (labels - level) / unit)
         return Fitted(estimator, level, unit)
 
     def unfitted(self, *, seed: int) -> Regressor:
