@@ -112,6 +112,20 @@ def coverage(task: Task, seed: int) -> str:
     return f"ensemble: {'; '.join(lines)}"
 
 
+def copies(task: Task, seed: int) -> str:
+    """Train on 700 materials, given once or under three ids each, and predict 1,500 others."""
+    rows = np.random.default_rng(seed).permutation(len(task.materials))
+    features, labels, others, lines = np.asarray(task.pool.features), task.pool.labels, rows[700:2200], []
+    for times in (1, 3):
+        known = np.tile(rows[:700], times)
+        model = al_workflows.train(as_table(features[known], labels[known]), target="y", seed=seed)
+        predicted, low, high = model.predict(features[others]).T
+        covered = np.mean((low <= labels[others]) & (labels[others] <= high))
+        error = rmse(predicted - labels[others])
+        lines.append(f"{times}: RMSE {error:.3g}, stated as {model.header.rmse:.3g}, {covered:.0%} covered")
+    return f"by copies of each material, {'; '.join(lines)}"
+
+
 def new_elements(task: Task, seed: int) -> str:
     """Train on 1,500 materials that lack some elements, and predict up to 1,500 that have one."""
     table = task.materials.with_columns({"y": pa.array(task.pool.labels)}).table.to_pandas()
@@ -135,6 +149,7 @@ def main() -> None:
         "size": own_size,
         "train": trained,
         "coverage": coverage,
+        "copies": copies,
         "elements": new_elements,
     }
     parser = argparse.ArgumentParser(description=__doc__)

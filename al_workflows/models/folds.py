@@ -5,8 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.models.copies import shuffled_places
 from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
+
+
+def draw_folds(originals: Ints, n_folds: int, rng: np.random.Generator) -> Ints:
+    """Return each row's fold. Copies share one, but for a chain that falls on a border."""
+    return shuffled_places(originals, rng) * n_folds // len(originals)
 
 
 def held_out(

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from al_workflows.arrays import Floats
-from al_workflows.models.folds import held_out
+from al_workflows.arrays import Floats, Ints
+from al_workflows.models.folds import draw_folds, held_out
 from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import FOREST, Fitted, ModelSpec
 
@@ -36,25 +36,27 @@ class Intervals(NamedTuple):
         return reach
 
 
-def cross_predict(spec: ModelSpec, features: Rows, labels: Floats, *, seed: int) -> Floats:
+def cross_predict(spec: ModelSpec, features: Rows, labels: Floats, *, originals: Ints, seed: int) -> Floats:
     """Predict enough held-out rows to calibrate on; the others get NaN."""
     if len(labels) < MIN_ROWS:
         return np.full(len(labels), np.nan)
     # A larger data set gives enough errors from fewer fits.
     n_folds = max(_FOLDS, len(labels) // _MOST_ERRORS)
     n_fits = min(n_folds, math.ceil(_ENOUGH_ERRORS * n_folds / len(labels)))
-    folds = np.random.default_rng(seed).permutation(len(labels)) % n_folds
+    folds = draw_folds(originals, n_folds, np.random.default_rng(seed))
     return held_out(spec, features, labels, folds=folds, seeds=[seed] * n_fits)
 
 
-def calibrate(features: Rows, labels: Floats, predictions: Floats, *, seed: int) -> Intervals | None:
+def calibrate(
+    features: Rows, labels: Floats, predictions: Floats, *, originals: Ints, seed: int
+) -> Intervals | None:
     """Learn intervals from the held-out predictions that are not NaN. Return None if there are too few."""
     rows = np.flatnonzero(~np.isnan(predictions))
     if len(rows) < MIN_ROWS:
         return None
     inputs = np.column_stack([np.asarray(features)[rows], predictions[rows]])
     errors = np.abs(labels - predictions)[rows]
-    folds = np.random.default_rng(seed).permutation(len(rows)) % 4
+    folds = draw_folds(originals[rows], 4, np.random.default_rng(seed))
     expected = held_out(DIFFICULTY, inputs, errors, folds=folds, seeds=[seed] * 4)
     ratios = np.sort(errors / np.maximum(expected, 1e-3 * errors.mean() + 1e-30))
     multiple = ratios[math.ceil(COVERAGE * (len(ratios) + 1)) - 1]

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.models.blocks import Cuts, nearest_rows, partition
+from al_workflows.models.copies import find_originals
 from al_workflows.models.floor import find_floor, fit_above
 from al_workflows.models.inputs import Inputs, Rows, extra
 from al_workflows.models.metric import Metric, learn_metric, matern, plain_metric, sample_rows
@@ -41,9 +42,13 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         with one_blas_thread():
             self.floor_ = find_floor(y)
             rng = np.random.default_rng(self.random_state)
-            self.metric_, ridge = self._learn_kernel(matrix, y, n_descriptors, rng)
+            # Copies agree so well that the labels would seem to have no noise.
+            rows = np.unique(find_originals(matrix[:, :n_descriptors]))
+            self.metric_, ridge = self._learn_kernel(matrix[rows], y[rows], n_descriptors, rng)
             self.points_ = self.metric_.embed(matrix)
-            ridge = ridge_among_neighbours(self.points_, y, y <= self.floor_, ridge, rng=rng)
+            ridge = ridge_among_neighbours(
+                self.points_[rows], y[rows], y[rows] <= self.floor_, ridge, rng=rng
+            )
             self.level_ = float(y.mean())
             exact = len(X) <= self.max_rows
             blocks, self.cuts_ = partition(self.points_, size=len(X) if exact else self.max_rows * 2 // 3)

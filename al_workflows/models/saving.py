@@ -15,6 +15,7 @@ from al_workflows.arrays import Floats, rmse
 from al_workflows.errors import InputError
 from al_workflows.materials import SYMBOLS, element_fractions
 from al_workflows.models.catalog import ALIGNN
+from al_workflows.models.copies import find_originals, shuffled_places
 from al_workflows.models.inputs import Rows
 from al_workflows.models.intervals import DIFFICULTY, MIN_ROWS, Intervals, calibrate, cross_predict
 from al_workflows.models.spec import Fitted, ModelSpec
@@ -95,8 +96,9 @@ class TrainedModel:
 def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes:
     """Fit the header's model and its intervals, and return the content of its file."""
     spec, seed = header.spec, header.seed
+    originals = find_originals(np.asarray(features))
     # A network is too costly to fit again, so its intervals come from rows that it never learns.
-    spare = np.random.default_rng(seed).permutation(len(labels)) < n_set_aside(spec, len(labels))
+    spare = shuffled_places(originals, np.random.default_rng(seed)) < n_set_aside(spec, len(labels))
     if has_arrays(spec):
         fitted = spec.fit(features[~spare] if spare.any() else features, labels[~spare], seed=seed)
         arrays = to_arrays(fitted, "model.")
@@ -107,8 +109,8 @@ def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes
     if spare.any():
         predictions[spare] = fitted.predict(features[spare])
     elif not spec.is_network:
-        predictions = cross_predict(spec, features, labels, seed=seed)
-    if intervals := calibrate(features, labels, predictions, seed=seed):
+        predictions = cross_predict(spec, features, labels, originals=originals, seed=seed)
+    if intervals := calibrate(features, labels, predictions, originals=originals, seed=seed):
         arrays |= to_arrays(intervals.difficulty, "difficulty.")
         arrays |= {"multiple": intervals.multiple, "span": intervals.span}
         errors = np.abs(labels - predictions)[~np.isnan(predictions)]

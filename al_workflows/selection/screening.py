@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.models.copies import feature_spread
 from al_workflows.parallel import slices
 
 NEAR_EMPTY_VOLUME = 100.0  # Å³ per site
@@ -27,10 +28,7 @@ def copies_of(
     compositions: NDArray[np.object_],
 ) -> Mask:
     """Mark the candidates with the composition and, but for rounding, the features of a known material."""
-    spread = np.vstack([rows[:: max(1, len(rows) // 2000)] for rows in (known, candidates)]).std(
-        axis=0, dtype=float
-    )
-    spread = np.maximum(spread, 0.01 * np.abs(known[:2000]).max(axis=0) + 1e-6)
+    spread = feature_spread(known, candidates)
     known_rows = pd.Series(known_compositions).groupby(known_compositions).indices
     is_copy = np.zeros(len(candidates), bool)
     for composition, rows in pd.Series(compositions).groupby(compositions).indices.items():

@@ -4,7 +4,8 @@ import numpy as np
 
 from al_workflows.arrays import Floats, Mask, rmse
 from al_workflows.models.catalog import XGB_TINY
-from al_workflows.models.folds import held_out
+from al_workflows.models.copies import find_originals
+from al_workflows.models.folds import draw_folds, held_out
 from al_workflows.selection.ranking import draw_seed
 
 MIN_ROWS = 100
@@ -60,8 +61,10 @@ def _screen(features: Floats, labels: Floats, rng: np.random.Generator) -> tuple
     if len(labels) < MIN_ROWS:
         return ~near, (labels - np.median(labels)) ** 2
 
+    originals = find_originals(features)
+
     def unseen(inputs: Floats, outputs: Floats, learned_from: Mask) -> Floats:
-        folds = rng.permutation(len(labels)) % _FOLDS
+        folds = draw_folds(originals, _FOLDS, rng)
         seeds = [draw_seed(rng) for _ in range(_FOLDS)]
         return held_out(XGB_TINY, inputs, outputs, folds=folds, seeds=seeds, trusted=learned_from)
 
