@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from al_workflows.arrays import rmse
 from al_workflows.models.catalog import KERNEL, XGB_TINY
@@ -22,12 +24,18 @@ def thrice(features, labels):
     return np.vstack([features, features, features.round(3)]), np.tile(labels, 3)
 
 
-def test_copies_lead_to_their_first_row_and_share_its_fold():
+def test_copies_lead_to_their_first_row():
     originals = find_originals(thrice(*noisy(200, 0))[0] * np.logspace(-3, 4, 8))
     np.testing.assert_array_equal(originals, np.tile(np.arange(200), 3))
-    folds = draw_folds(originals, 8, np.random.default_rng(0))
-    np.testing.assert_array_equal(folds, folds[originals])
-    assert np.bincount(folds).tolist() == [75] * 8
+
+
+@given(st.lists(st.integers(0, 15), min_size=8, max_size=60), st.integers(2, 8))
+def test_no_fold_is_empty_and_copies_that_fit_share_one(originals, n_folds):
+    originals = np.array(originals)
+    folds = draw_folds(originals, n_folds, np.random.default_rng(0))
+    assert set(folds) == set(range(n_folds))
+    for own in (folds[originals == original] for original in originals):
+        assert len(set(own)) == 1 or len(own) > len(folds) / n_folds
 
 
 @pytest.mark.parametrize("features", [np.ones((40, 3)), np.linspace(0, 1, 5000)[:, None], np.ones((1, 3))])

@@ -11,8 +11,13 @@ from al_workflows.models.spec import ModelSpec
 
 
 def draw_folds(originals: Ints, n_folds: int, rng: np.random.Generator) -> Ints:
-    """Return each row's fold. Copies share one, but for a chain that falls on a border."""
-    return shuffled_places(originals, rng) * n_folds // len(originals)
+    """Return each row's fold. Copies share one, unless they are too many for it."""
+    places = shuffled_places(originals, rng)
+    _, firsts, chains, sizes = np.unique(
+        originals, return_index=True, return_inverse=True, return_counts=True
+    )
+    fits = sizes * n_folds <= len(originals)
+    return np.where(fits[chains], places[firsts[chains]], places) * n_folds // len(originals)
 
 
 def held_out(

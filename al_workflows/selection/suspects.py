@@ -83,7 +83,8 @@ def _screen(features: Floats, labels: Floats, rng: np.random.Generator) -> tuple
         # Errors strike at random, but the members of a rare family foretell each other.
         sides = np.sign(labels - predictions)
         foretold = sides * unseen(features, suspect * sides, sample | suspect)
-        family = errors[suspect & (foretold > _FORETOLD)]
-        if len(family) >= max(_FEWEST_FORETOLD, _SHARE_FORETOLD * suspect.sum()):
-            suspect &= errors > _TIMES_THE_FAMILY * np.median(family)
+        family = suspect & (foretold > _FORETOLD)
+        n_members, n_suspects = (len(np.unique(originals[rows])) for rows in (family, suspect))
+        if n_members >= max(_FEWEST_FORETOLD, _SHARE_FORETOLD * n_suspects):
+            suspect &= errors > _TIMES_THE_FAMILY * np.median(errors[family])
     return suspect, errors**2
