@@ -1,10 +1,13 @@
 """A material that comes under several ids must not vouch for itself."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from small import ERROR
 
+import al_workflows
 from al_workflows.arrays import rmse
 from al_workflows.models.catalog import KERNEL, XGB_TINY
 from al_workflows.models.copies import find_originals
@@ -59,6 +62,12 @@ def test_the_kernel_model_does_not_take_copies_for_a_lack_of_noise():
         rmse(KERNEL.fit(*rows, seed=0).predict(unseen) - truth) for rows in (known, thrice(*known))
     )
     assert copied < 1.1 * once
+
+
+def test_prune_keeps_no_more_of_a_data_set_that_is_given_twice(alloys):
+    alloys = alloys.assign(e_form=alloys["e_form"] + np.random.default_rng(0).normal(0, 0.03, len(alloys)))
+    twice = pd.concat([alloys, alloys.assign(material_id=alloys["material_id"] + "-again")])
+    assert len(al_workflows.prune(twice, target="e_form", strategy=ERROR)) < 0.8 * len(alloys)
 
 
 def test_copies_of_wild_labels_do_not_hide_them():

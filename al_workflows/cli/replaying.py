@@ -42,7 +42,7 @@ def replay(
     strategies: Annotated[str | None, Option(help="Such as prune,qbc. Random is always included.")] = None,
     models: Annotated[str | None, Option(help="Such as xgb-fast,rf,xgb,alignn.")] = None,
     split: Annotated[
-        Literal["random", "composition", "chemsys"] | None,
+        Literal["random", "copies", "composition", "chemsys"] | None,
         Option(help="What stays on one side of the train/test split; random by default."),
     ] = None,
     seed: Annotated[

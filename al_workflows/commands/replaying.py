@@ -112,7 +112,8 @@ def replay(
     transfer_models, transfer_targets
         Also prune with each of these models as the guide, and for each of these other targets.
     split
-        ``"random"`` (the default), or ``"composition"`` or ``"chemsys"`` to keep those groups on one side.
+        ``"random"`` (the default), or ``"copies"``, ``"composition"`` or ``"chemsys"`` to keep those groups
+        on one side.
     test_fraction
         The share of the old release held out as the ID test set; 0.1 by default.
     max_e_form

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from al_workflows.arrays import Floats, Ints, Mask
 from al_workflows.errors import InputError, require_known
 
-Grouping = Literal["random", "composition", "chemsys"]
+Grouping = Literal["random", "copies", "composition", "chemsys"]
 MAX_E_FORM = 5.0  # eV/atom, the paper's filter
 
 
@@ -32,7 +32,7 @@ class Split(MSONable):
     """How a release is divided."""
 
     grouping: Grouping = "random"
-    """What stays together on one side: nothing, polymorphs, or whole chemical systems."""
+    """What stays together on one side: nothing, copies, polymorphs, or whole chemical systems."""
     test_fraction: float = 0.1
     max_e_form: float | None = MAX_E_FORM
     """Materials with a higher formation energy are dropped, whatever the target."""
@@ -45,10 +45,10 @@ class Split(MSONable):
             raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}")
 
     def groups(self, ids: NDArray[np.object_], compositions: NDArray[np.object_]) -> list[str]:
-        """Name each material's group."""
+        """Name each material's group. For ``copies``, the ids must be those of the originals."""
         if self.grouping == "chemsys":
             return [re.sub(r"\d", "", composition) for composition in compositions]
-        return list(ids if self.grouping == "random" else compositions)
+        return list(compositions if self.grouping == "composition" else ids)
 
     def apply(
         self,

@@ -61,7 +61,9 @@ class PruneMaker(Maker):
     def make(self, data: MaterialsInput, target: str) -> Flow:
         """Prune a file, a named release or a stored data set, for one target or several joined by commas."""
         readers, dataset = stored(data, target=target)
-        division = Split("random", 0 if self.keep else Split.test_fraction, self.max_e_form)
+        division = (
+            Split("random", 0, self.max_e_form) if self.keep else Split("copies", max_e_form=self.max_e_form)
+        )
         strategy = resolve_strategy(self.strategy)
         judges = [] if self.keep else [resolve_model(self.judge)]
         features = self.featurizer.job_for(dataset, target, models=[*strategy.all_models, *judges])

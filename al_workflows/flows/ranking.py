@@ -43,7 +43,7 @@ def rank_job(
 def rank_pool(pool: str, strategy: Strategy, seed: int, fraction: float, column: int | None) -> RankingDoc:
     """Rank the pool in a blob, going on from the last round that was stored."""
     archive = current_archive()
-    rounds_key = fit_key("rounds 2", pool, strategy, seed, column)
+    rounds_key = fit_key("rounds 3", pool, strategy, seed, column)
     key = make_key("ranking 1", rounds_key, fraction)
     if found := archive.find(RankingDoc, key):
         return found

@@ -38,7 +38,7 @@ def score_head(
         positions = archive.blobs.get_table(order.ranks)["position"].to_numpy()
         chosen[positions[: head_size(fraction, data.n_pool)]] = True
         name = f"the first {100 * fraction:g} % by {order.strategy['name']}"
-    key = fit_key("score 2", split, sha256(chosen.tobytes()).hexdigest(), model, seed, column)
+    key = fit_key("score 3", split, sha256(chosen.tobytes()).hexdigest(), model, seed, column)
     if found := archive.find(ScoreDoc, key):
         return found
 

@@ -96,7 +96,7 @@ def select_batch(
 ) -> SelectionDoc:
     """Choose among the candidates that are new and plausible. Their own labels, if any, are not read."""
     archive = current_archive()
-    key = fit_key("selection 2", split, candidates.dataset, candidates.method, strategy, batch, seed)
+    key = fit_key("selection 3", split, candidates.dataset, candidates.method, strategy, batch, seed)
     if found := archive.find(SelectionDoc, key):
         return found
     known = None if split is None else archive.get(SplitDoc, split)

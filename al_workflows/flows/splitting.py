@@ -14,6 +14,7 @@ from al_workflows.evaluation.splits import Split
 from al_workflows.flows.inputs import Key
 from al_workflows.flows.jobs import archive_job, current_archive
 from al_workflows.materials import dropped_table
+from al_workflows.models.copies import find_originals
 from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
 from al_workflows.sources.names import former_ids, match_old_ids
 from al_workflows.stores.archive import make_key
@@ -76,8 +77,11 @@ def split_dataset(
         old = archive.blobs.get_table(archive.get(IdsDoc, old_ids).ids)["material_id"].to_pylist()
         is_old, gone = match_old_ids(old, ids, former_ids(columns))
     e_form = read_labels(columns, "e_form") if "e_form" in columns.column_names else np.zeros(len(ids))
+    original_ids = ids.copy()
+    if split.grouping == "copies" and (usable := described.reasons == "").any():
+        original_ids[labelled[usable]] = ids[labelled[usable]][find_originals(described.values[usable])]
     pool, id_test, ood_test, reasons = split.apply(
-        ids=ids, compositions=compositions, is_old=is_old, e_form=e_form, reasons=reasons, seed=seed
+        ids=original_ids, compositions=compositions, is_old=is_old, e_form=e_form, reasons=reasons, seed=seed
     )
     _require(len(pool) + len(id_test), minimum, f"labelled {'old ' * bool(old_ids)}materials are usable")
     if split.test_fraction:
@@ -92,7 +96,7 @@ def split_dataset(
         return archive.blobs.put_table(pa.table(own | more))
 
     near_empty = facts["volume_per_site"].to_numpy()[ood_test] > NEAR_EMPTY_VOLUME
-    groups = np.unique(split.groups(ids[id_test], compositions[id_test]), return_inverse=True)[1]
+    groups = np.unique(split.groups(original_ids[id_test], compositions[id_test]), return_inverse=True)[1]
     dropped = dropped_table([*ids, *gone], [*reasons, *["it is not in the new release"] * len(gone)])
     counts = Counter(dropped["reason"].to_pylist()).most_common()
     doc = SplitDoc(

@@ -17,7 +17,8 @@ def draw_folds(originals: Ints, n_folds: int, rng: np.random.Generator) -> Ints:
         originals, return_index=True, return_inverse=True, return_counts=True
     )
     fits = sizes * n_folds <= len(originals)
-    return np.where(fits[chains], places[firsts[chains]], places) * n_folds // len(originals)
+    folds: Ints = np.where(fits[chains], places[firsts[chains]], places) * n_folds // len(originals)
+    return folds
 
 
 def held_out(
