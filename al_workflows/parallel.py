@@ -46,17 +46,19 @@ def usable_cores() -> int:
     return min([int(cpu_count()), *(int(cap) for cap in caps if cap.isdigit() and int(cap) > 0)])
 
 
-def thread_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Apply a function that releases the GIL to each item, on all usable cores, keeping the order."""
-    return list(thread_stream(function, items))
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], *, threads: int | None = None
+) -> list[Result]:
+    """Apply a function that releases the GIL to each item, in order, by default on all usable cores."""
+    return list(thread_stream(function, items, threads=threads))
 
 
 def thread_stream[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item]
+    function: Callable[[Item], Result], items: Iterable[Item], *, threads: int | None = None
 ) -> Iterator[Result]:
     """Do what `thread_map` does, but yield each result when it is ready."""
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        yield from threads.map(function, items)
+    with ThreadPoolExecutor(threads or usable_cores()) as executor:
+        yield from executor.map(function, items)
 
 
 def slices(length: int, size: int) -> list[slice]:

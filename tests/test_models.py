@@ -12,6 +12,7 @@ from xgboost import XGBRegressor
 
 from al_workflows import InputError
 from al_workflows.models.catalog import resolve_model
+from al_workflows.models.folds import held_out
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
 from al_workflows.models.spec import ModelSpec
 
@@ -170,6 +171,15 @@ def test_intervals_cover_nine_in_ten_and_follow_the_noise():
     _, low, high = TrainedModel.from_bytes(train_to_bytes(header, features, labels)).predict(unseen).T
     assert 0.87 < np.mean((low <= truth) & (truth <= high)) < 0.93
     assert np.mean((high - low)[unseen[:, 2] > 0]) > 1.5 * np.mean((high - low)[unseen[:, 2] < 0])
+
+
+def test_folds_side_by_side_give_what_one_thread_gives(monkeypatch):
+    spec, predicted = resolve_model("kernel"), []
+    for cores in (4, 1):
+        monkeypatch.setattr("al_workflows.models.folds.usable_cores", lambda cores=cores: cores)
+        predicted.append(held_out(spec, X, Y, folds=np.arange(len(Y)) % 4, seeds=range(4)))
+    assert np.isfinite(predicted).all()
+    np.testing.assert_array_equal(*predicted)
 
 
 def test_five_rows_give_a_prediction_and_no_interval():

@@ -7,7 +7,8 @@ import numpy as np
 from al_workflows.arrays import Floats, Ints, Mask
 from al_workflows.models.copies import shuffled_places
 from al_workflows.models.inputs import Rows
-from al_workflows.models.spec import ModelSpec
+from al_workflows.models.spec import ModelSpec, useful_threads
+from al_workflows.parallel import one_blas_thread, thread_map, usable_cores
 
 
 def draw_folds(originals: Ints, n_folds: int, rng: np.random.Generator) -> Ints:
@@ -32,8 +33,17 @@ def held_out(
 ) -> Floats:
     """Predict fold ``k`` from the trusted rows of all others, with the ``k``-th seed. Later folds get NaN."""
     predictions = np.full(len(labels), np.nan)
-    for fold, seed in enumerate(seeds):
+
+    def predict_fold(fold: int) -> None:
         training = trusted & (folds != fold)
-        model = spec.fit(features[training], labels[training], seed=seed)
+        model = spec.fit(features[training], labels[training], seed=seeds[fold])
         predictions[folds == fold] = model.predict(features[folds == fold])
+
+    at_once = min(len(seeds), usable_cores() // useful_threads(int(np.sum(trusted & (folds != 0)))))
+    if at_once > 1 and not spec.code_version:  # a user's estimator may not be safe in threads
+        with one_blas_thread():
+            thread_map(predict_fold, range(len(seeds)), threads=at_once)
+    else:
+        for fold in range(len(seeds)):
+            predict_fold(fold)
     return predictions

@@ -22,7 +22,7 @@ from al_workflows.parallel import usable_cores
 ALIGNN_CLASS = "al_workflows.models.alignn.estimator:Alignn"
 BOOSTING = "xgboost.sklearn:XGBRegressor"
 FOREST = "al_workflows.models.forest:Forest"
-_ROWS_PER_BOOSTING_THREAD = 1000
+_ROWS_PER_THREAD = 1000
 
 
 class Regressor(Protocol):
@@ -64,10 +64,14 @@ def _scale_for_trees(labels: Floats) -> tuple[float, float]:
     return (0.0, 1.0) if 0.03 <= unit <= 1e6 and abs(level) <= 1e3 * unit else (level, unit or 1.0)
 
 
+def useful_threads(n_rows: int) -> int:
+    """Return how many threads a fit can use. More only wait for each other, far longer if a core is busy."""
+    return max(1, min(usable_cores(), n_rows // _ROWS_PER_THREAD))
+
+
 @contextmanager
 def _threads_for(booster: Regressor, n_rows: int) -> Iterator[None]:
-    """Give a small fit few threads. More only wait for each other, and far longer if one core is busy."""
-    booster.set_params(n_jobs=max(1, min(usable_cores(), n_rows // _ROWS_PER_BOOSTING_THREAD)))
+    booster.set_params(n_jobs=useful_threads(n_rows))
     yield
     booster.set_params(n_jobs=usable_cores())
 
