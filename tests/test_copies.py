@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from small import ERROR
+from small import ERROR, replay
 
 import al_workflows
 from al_workflows.arrays import rmse
@@ -13,6 +13,7 @@ from al_workflows.models.catalog import KERNEL, XGB_TINY
 from al_workflows.models.copies import find_originals
 from al_workflows.models.folds import draw_folds
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
+from al_workflows.reporting.summary import describe_split
 from al_workflows.selection.suspects import find_suspects
 
 
@@ -68,6 +69,14 @@ def test_prune_keeps_no_more_of_a_data_set_that_is_given_twice(alloys):
     alloys = alloys.assign(e_form=alloys["e_form"] + np.random.default_rng(0).normal(0, 0.03, len(alloys)))
     twice = pd.concat([alloys, alloys.assign(material_id=alloys["material_id"] + "-again")])
     assert len(al_workflows.prune(twice, target="e_form", strategy=ERROR)) < 0.8 * len(alloys)
+
+
+def test_a_replay_counts_test_materials_with_a_copy_or_keeps_them_together(alloys):
+    twice = pd.concat([alloys[-100:], alloys[-100:].assign(material_id=alloys["material_id"] + "-again")])
+    by_id, by_copies = (replay(twice, name=split, split=split).run.split for split in ("random", "copies"))
+    assert by_id.n_id_copies > by_id.n_id_test / 2
+    assert f"({by_id.n_id_copies} with a copy in the pool" in describe_split(by_id)
+    assert (by_copies.n_id_copies, by_copies.n_id_test) == (0, 20)
 
 
 def test_copies_of_wild_labels_do_not_hide_them():

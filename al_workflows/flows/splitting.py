@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from jobflow import Job, OutputReference
 
@@ -56,7 +57,7 @@ def split_dataset(
 ) -> SplitDoc:
     """Divide a data set's usable materials into the pool, the ID test set and the OOD test set."""
     archive = current_archive()
-    key = make_key("split 2", features.dataset, features.method, target, split, old_ids, seed, minimum)
+    key = make_key("split 3", features.dataset, features.method, target, split, old_ids, seed, minimum)
     if found := archive.find(SplitDoc, key):
         return found
 
@@ -78,10 +79,11 @@ def split_dataset(
         is_old, gone = match_old_ids(old, ids, former_ids(columns))
     e_form = read_labels(columns, "e_form") if "e_form" in columns.column_names else np.zeros(len(ids))
     original_ids = ids.copy()
-    if split.grouping == "copies" and (usable := described.reasons == "").any():
+    if split.test_fraction and (usable := described.reasons == "").any():
         original_ids[labelled[usable]] = ids[labelled[usable]][find_originals(described.values[usable])]
+    drawn_by = original_ids if split.grouping == "copies" else ids
     pool, id_test, ood_test, reasons = split.apply(
-        ids=original_ids, compositions=compositions, is_old=is_old, e_form=e_form, reasons=reasons, seed=seed
+        ids=drawn_by, compositions=compositions, is_old=is_old, e_form=e_form, reasons=reasons, seed=seed
     )
     _require(len(pool) + len(id_test), minimum, f"labelled {'old ' * bool(old_ids)}materials are usable")
     if split.test_fraction:
@@ -96,7 +98,7 @@ def split_dataset(
         return archive.blobs.put_table(pa.table(own | more))
 
     near_empty = facts["volume_per_site"].to_numpy()[ood_test] > NEAR_EMPTY_VOLUME
-    groups = np.unique(split.groups(original_ids[id_test], compositions[id_test]), return_inverse=True)[1]
+    groups = np.unique(split.groups(drawn_by[id_test], compositions[id_test]), return_inverse=True)[1]
     dropped = dropped_table([*ids, *gone], [*reasons, *["it is not in the new release"] * len(gone)])
     counts = Counter(dropped["reason"].to_pylist()).most_common()
     doc = SplitDoc(
@@ -111,6 +113,7 @@ def split_dataset(
         dropped=archive.blobs.put_table(dropped),
         n_pool=len(pool),
         n_id_test=len(id_test),
+        n_id_copies=pd.Index(original_ids[id_test]).isin(original_ids[pool]).sum(),
         n_ood_test=len(ood_test),
         n_ood_near_empty=int(near_empty.sum()),
         n_imputed=int(facts["imputed"].to_numpy()[reasons == ""].sum()),

@@ -53,7 +53,8 @@ def describe_split(split: SplitDoc) -> str:
     new = f", {split.n_ood_test:,} new ({split.n_ood_near_empty:,} near-empty)" if split.n_ood_test else ""
     dropped = sum(entry.count for entry in split.dropped_counts)
     old = f"{split.n_pool:,} materials in the pool, {split.n_id_test:,} in the ID test set"
-    return f"{old}{new}, {dropped:,} dropped."
+    copies = f" ({split.n_id_copies:,} with a copy in the pool, which --split copies prevents)"
+    return f"{old}{copies if split.n_id_copies else ''}{new}, {dropped:,} dropped."
 
 
 def headline_table(run: RunDoc) -> pd.DataFrame:

@@ -85,6 +85,7 @@ class SplitDoc(Result):
     dropped: str = Field(description="Blob: each dropped material and its reason.")
     n_pool: int
     n_id_test: int
+    n_id_copies: int = Field(description="ID test materials that have a copy in the pool.")
     n_ood_test: int
     n_ood_near_empty: int
     n_imputed: int = Field(description="Usable materials with an element whose data has filled holes.")
