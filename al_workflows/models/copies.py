@@ -13,6 +13,7 @@ _LARGEST_SHARE = 1 / 8
 def feature_spread(*matrices: Floats) -> Floats:
     """Return each feature's standard deviation in a sample, but no less than a hundredth of its size."""
     sample = np.vstack([rows[:: max(1, len(rows) // 2000)] for rows in matrices])
+    sample = sample[np.isfinite(sample).all(axis=1)]  # a structure that failed has NaN
     spread: Floats = np.maximum(sample.std(axis=0, dtype=float), 0.01 * np.abs(sample).max(axis=0) + 1e-6)
     return spread
 
