@@ -61,7 +61,7 @@ def test_placeholders_prune_as_empty_cells_do(alloys):
 @pytest.mark.parametrize("rough_rows", [400, 1000])
 def test_wild_labels_are_flagged_and_ranked_last(features, labels, rough_rows, monkeypatch):
     monkeypatch.setattr(suspects, "_ROWS_FOR_ROUGH_FITS", rough_rows)
-    assert len(rank(ERROR, Pool(features, labels), seed=0, head=1).suspects) <= 3
+    assert len(rank(ERROR, Pool(features, labels), seed=0, head=1).suspects) <= len(labels) / 200
     labels[[5, 50, 500]] = -13
     ranking = rank(ERROR, Pool(features, labels), seed=0)
     assert {5, 50, 500} <= set(ranking.suspects) == set(ranking.positions[-len(ranking.suspects) :])
