@@ -45,9 +45,10 @@ def calibrate(fractions: Floats, calculated: Floats, known: Floats, target: str)
         return Calibration(_shifts(fractions[rows], (known - calculated)[rows]), np.nan)
 
     folds, held_out = np.arange(len(known)) % _FOLDS, np.empty(len(known))
-    for rows in folds == np.unique(folds)[:, None]:
+    for fold in np.unique(folds):
+        rows = folds == fold
         held_out[rows] = fit(~rows).apply(fractions[rows], calculated[rows], target)
-    shifts = np.where(fractions.any(axis=0), fit(folds >= 0).shifts, np.nan)
+    shifts = np.where(fractions.any(axis=0), fit(np.full(len(known), True)).shifts, np.nan)
     return Calibration(shifts, rmse(held_out - known))
 
 

@@ -17,7 +17,7 @@ from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.ranking import Pool
 from al_workflows.selection.screening import copies_of, implausible
 from al_workflows.stores.archive import Archive
-from al_workflows.stores.datasets import get_listing
+from al_workflows.stores.datasets import get_listing, rows_in
 from al_workflows.stores.documents import DatasetDoc, FeatureSet, SplitDoc
 from al_workflows.stores.feature_cache import FeatureCache
 
@@ -70,9 +70,9 @@ def read_offer(
 
 
 def _beside_known(archive: Archive, split: SplitDoc, offer: Offer, models: Sequence[ModelSpec]) -> Offer:
-    columns, facts = listing = get_listing(archive, split.dataset)
+    columns, facts = get_listing(archive, split.dataset)
     pool = archive.blobs.get_table(split.pool)
-    in_pool, labelled = listing.rows_of(pool), read_pool(archive, pool, models)
+    in_pool, labelled = rows_in(columns, pool), read_pool(archive, pool, models)
     compositions = facts["composition"].to_numpy()
 
     # An id alone is not enough, since two files may number unrelated materials alike.

@@ -22,7 +22,7 @@ from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.suspects import find_spoilers
 from al_workflows.stores.archive import Archive, fit_key
-from al_workflows.stores.datasets import get_listing
+from al_workflows.stores.datasets import get_listing, rows_in
 from al_workflows.stores.documents import ModelDoc, SplitDoc
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ def train_model(split: str, model: ModelSpec, keep_suspects: bool, seed: int) ->
 
 def _elements(archive: Archive, split: SplitDoc, pool: pa.Table) -> list[str] | None:
     """Return the elements of some rows, or None if any has no composition, as a table of features may not."""
-    listing = get_listing(archive, split.dataset)
-    used = listing.facts["composition"].take(listing.rows_of(pool))
+    columns, facts = get_listing(archive, split.dataset)
+    used = facts["composition"].take(rows_in(columns, pool))
     held = element_fractions(used.unique().to_pylist()) > 0
     return list(compress(SYMBOLS, held.any(axis=0))) if held.any(axis=1).all() else None

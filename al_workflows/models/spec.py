@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from hashlib import sha256
@@ -69,13 +68,6 @@ def useful_threads(n_rows: int) -> int:
     return max(1, min(usable_cores(), n_rows // _ROWS_PER_THREAD))
 
 
-@contextmanager
-def _threads_for(booster: Regressor, n_rows: int) -> Iterator[None]:
-    booster.set_params(n_jobs=useful_threads(n_rows))
-    yield
-    booster.set_params(n_jobs=usable_cores())
-
-
 def _as_read_by(estimator: Regressor, features: Rows) -> Any:
     return features if hasattr(estimator, "reads") else np.asarray(features)
 
@@ -129,8 +121,11 @@ class ModelSpec(MSONable):
         is_our_trees = self.estimator in (BOOSTING, FOREST) and not self.code_version
         level, unit = _scale_for_trees(labels) if is_our_trees else (0.0, 1.0)
         is_our_booster = is_our_trees and self.estimator == BOOSTING and "n_jobs" not in self.params
-        with _threads_for(estimator, len(labels)) if is_our_booster else nullcontext():
-            estimator.fit(_as_read_by(estimator, features), (labels - level) / unit)
+        if is_our_booster:
+            estimator.set_params(n_jobs=useful_threads(len(labels)))
+        estimator.fit(_as_read_by(estimator, features), (labels - level) / unit)
+        if is_our_booster:  # it may be asked about a far larger pool
+            estimator.set_params(n_jobs=usable_cores())
         return Fitted(estimator, level, unit)
 
     def unfitted(self, *, seed: int) -> Regressor:

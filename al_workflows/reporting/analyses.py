@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from al_workflows.evaluation.curves import PowerLaw
 from al_workflows.evaluation.labels import read_labels
@@ -14,7 +13,7 @@ from al_workflows.materials import SYMBOLS, element_fractions
 from al_workflows.reporting.summary import headline_point
 from al_workflows.selection.growing import RandomSampling
 from al_workflows.stores.archive import Archive
-from al_workflows.stores.datasets import get_listing
+from al_workflows.stores.datasets import get_listing, rows_in
 from al_workflows.stores.documents import Curve, RankingDoc, RunDoc
 
 Tables = dict[str, pd.DataFrame]
@@ -113,10 +112,10 @@ def _new_against_old(run: RunDoc) -> Iterator[dict[str, Any]]:
 
 def _what_was_kept(archive: Archive, run: RunDoc) -> Tables:
     curve = featured_curve(run)
-    columns, facts = listing = get_listing(archive, run.dataset)
-    ids, labels = columns["material_id"], read_labels(columns, run.target)
+    columns, facts = get_listing(archive, run.dataset)
+    labels = read_labels(columns, run.target)
     ranks = archive.blobs.get_table(archive.get(RankingDoc, curve.ranking).ranks)
-    pool = listing.rows_of(ranks)
+    pool = rows_in(columns, ranks)
     n_kept = headline_point(curve).n_train
 
     edges = np.histogram_bin_edges(labels[pool], _BINS, tuple(np.quantile(labels[pool], [0.001, 0.999])))
@@ -144,9 +143,7 @@ def _what_was_kept(archive: Archive, run: RunDoc) -> Tables:
         return counts.sort_values(["share_kept", "in_pool"], ascending=False, ignore_index=True)
 
     flagged = (archive.blobs.get_table(archive.get(RankingDoc, key).suspects) for _, key in run.rankings)
-    suspects = np.unique(
-        np.concatenate([pc.index_in(table["material_id"], ids).to_numpy() for table in flagged])
-    ).astype(int)
+    suspects = np.unique(np.concatenate([rows_in(columns, table) for table in flagged])).astype(int)
     return {
         "label_distribution": histogram,
         "elements": with_shares(elements, "element", 1),

@@ -23,16 +23,17 @@ class Listing(NamedTuple):
     columns: pa.Table
     facts: pa.Table
 
-    def rows_of(self, part: pa.Table) -> Ints:
-        """Return the row of each material of a split's part, or of a ranking."""
-        rows: Ints = pc.index_in(part["material_id"], self.columns["material_id"]).to_numpy()
-        return rows
-
 
 def get_listing(archive: Archive, dataset: str) -> Listing:
     """Read the columns and facts of the data set with this key."""
     doc = archive.get(DatasetDoc, dataset)
     return Listing(*map(archive.blobs.get_table, (doc.columns, doc.facts)))
+
+
+def rows_in(columns: pa.Table, part: pa.Table) -> Ints:
+    """Return the row, in a data set's columns, of each material of a split's part or of a ranking."""
+    rows: Ints = pc.index_in(part["material_id"], columns["material_id"]).to_numpy()
+    return rows
 
 
 def put_materials(archive: Archive, materials: Materials, name: str, note: str = "") -> DatasetDoc:

@@ -13,7 +13,7 @@ from al_workflows.errors import InputError, first_few, require_known, unknown
 from al_workflows.evaluation.labels import read_labels
 from al_workflows.materials import READ_ERROR, element_symbols
 from al_workflows.stores.archive import Archive, make_key
-from al_workflows.stores.datasets import take_materials
+from al_workflows.stores.datasets import rows_in, take_materials
 from al_workflows.stores.dft_documents import CampaignDoc
 from al_workflows.stores.documents import Curve, DatasetDoc, RankingDoc, RunDoc
 
@@ -113,7 +113,7 @@ def ranked_materials(
     stored = archive.get(DatasetDoc, dataset)
     columns = archive.blobs.get_table(stored.columns)
     ranks = archive.blobs.get_table(ranking.ranks).slice(0, head)
-    rows = pc.index_in(ranks["material_id"], columns["material_id"]).to_numpy()
+    rows = rows_in(columns, ranks)
     if only is not None:
         compositions = archive.blobs.get_table(stored.facts)["composition"].take(rows)
         accepted = only[1].accept(compositions, read_labels(columns, only[0])[rows])

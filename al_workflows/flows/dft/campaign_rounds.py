@@ -289,7 +289,8 @@ class Campaign:
     def _rmse(self) -> float | None:
         """Return the test RMSE, and record the suspect labels that were not learned from or not counted."""
         orders, model = self.orders(), self.method.model
-        (ids, (features, labels, _)), (test_ids, test) = self._training(orders), self._bought(orders, "test")
+        ids, (features, labels, _) = self._training(orders)
+        test_ids, test = self._bought(orders, "test")
         if len(labels) < MIN_START or not len(test.labels):
             return None
         spoils = find_spoilers(np.asarray(features), labels, rng=np.random.default_rng(self.doc.seed))
