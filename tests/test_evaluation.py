@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import isotonic_regression
 from sklearn import metrics
 
 from al_workflows.evaluation.curves import crossing, informative_fraction, measure
@@ -23,10 +24,26 @@ def test_metrics_equal_scikit_learns():
 
 @pytest.mark.parametrize(
     ("rmses", "expected"),
-    [([2, 1.2, 1.0, 1], 0.2), ([1.05, 1, 1, 1], 0.05), ([1.0, 1.2, 1.0, 1], 0.2), ([3, 3, 1.2, 1], 0.4**0.5)],
+    [
+        ([2, 1.2, 1.0, 1], 0.2),
+        ([1.05, 1, 1, 1], 0.05),
+        ([3, 3, 1.2, 1], 0.4**0.5),
+        pytest.param([1.09, 1.2, 1.0, 1], 0.2, id="a lucky small subset"),
+        pytest.param([1.2, 1.0, 1.11, 1], 0.005**0.5, id="an unlucky large subset"),
+    ],
 )
-def test_the_crossing_is_the_last_one_in_log_size(rmses, expected):
+def test_the_crossing_is_interpolated_in_log_size(rmses, expected):
     assert crossing(FRACTIONS, np.array(rmses), limit=1.1) == pytest.approx(expected)
+
+
+@given(st.lists(st.integers(-20, 40), min_size=1, max_size=12))
+def test_the_crossing_is_where_the_closest_falling_curve_has_it(steps):
+    rmses, limit = np.array([*steps, -20]) + 100.0, 100.001
+    fractions = np.linspace(0.05, 1, len(rmses))
+    n_above = np.sum(isotonic_regression(rmses, increasing=False).x > limit)
+    found = crossing(fractions, rmses, limit=limit)
+    assert fractions[max(n_above - 1, 0)] <= found <= fractions[n_above]
+    assert rmses[n_above] <= limit
 
 
 def test_the_interval_covers_the_truth_and_widens_with_groups():

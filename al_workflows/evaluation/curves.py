@@ -22,7 +22,7 @@ class Metrics(BaseModel):
 
 
 class InformativeFraction(BaseModel):
-    """The share of the pool from which on the ID RMSE stays within the tolerance of the full pool's."""
+    """The share of the pool at which the ID RMSE comes within the tolerance of the full pool's."""
 
     fraction: float
     low: float = Field(description="With high, the 95 % interval from resampling the ID test set.")
@@ -47,11 +47,14 @@ def head_size(fraction: float, pool_size: int) -> int:
 
 
 def crossing(fractions: Floats, rmses: Floats, *, limit: float) -> float:
-    """Return the size after which a curve stays at or below ``limit``, interpolated in log size."""
-    above = np.flatnonzero(rmses > limit)
-    if not len(above):
+    """Return the size at which a curve comes down to ``limit``, interpolated in log size.
+
+    Of a noisy curve's crossings, it is the one that the closest falling curve has.
+    """
+    excess = np.cumsum(rmses - limit)
+    last = excess.argmax()
+    if excess[last] <= 0:
         return float(fractions[0])
-    last = above[-1]
     if last == len(fractions) - 1:
         return float(fractions[-1])
     share = (rmses[last] - limit) / (rmses[last] - rmses[last + 1])
