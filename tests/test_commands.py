@@ -184,6 +184,7 @@ def test_a_mistake_gives_one_message(alw, alloys, alloys_file, command, expected
         ("strategies: [{name: qbc, error_factor: 0.1}]", "unknown qbc setting 'error_factor'"),
         ("models: [{name: rf, params: {n_trees: 3}}]", "unknown rf parameter 'n_trees'"),
         ("fractions: [5, 10]", "fractions: 0: Input should be less than or equal to 1"),
+        ("tolerance: 10", "tolerance must be between 0 and 1, as 0.1 is for 10 %, not 10"),
         ("models: [rf", "not valid YAML"),
         ("target: band_gap", "duplicate key"),
         ("models: [{name: rf, params: {n_estimators: -1}}]\nstrategies: random", "the job 'score rf' failed"),

@@ -38,7 +38,7 @@ class StudyFile(Strict):
     split: Grouping | None = None
     test_fraction: float | None = Field(None, gt=0, lt=1)
     max_e_form: float | None = None
-    tolerance: float | None = Field(None, gt=0)
+    tolerance: float | None = None
     seed: Annotated[int, Field(ge=0)] | list[Annotated[int, Field(ge=0)]] | None = None
     epochs: int | None = None
     device: str | None = None

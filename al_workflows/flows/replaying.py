@@ -68,6 +68,8 @@ class ReplayMaker(Maker):
             raise InputError(
                 f"fractions must be above 0 and at most 1, one of them below 1, not {self.fractions}"
             )
+        if not 0 < self.tolerance < 1:
+            raise InputError(f"tolerance must be between 0 and 1, as 0.1 is for 10 %, not {self.tolerance}")
         if self.split.test_fraction == 0:
             raise InputError("a replay needs a test set, so test_fraction cannot be 0")
 
