@@ -46,6 +46,7 @@ class KernelRidge(RegressorMixin, BaseEstimator):
             rows = np.unique(find_originals(matrix[:, :n_descriptors]))
             self.metric_, ridge = self._learn_kernel(matrix[rows], y[rows], n_descriptors, rng)
             self.points_ = self.metric_.embed(matrix)
+            del matrix  # 2.5 GB for a million rows
             ridge = ridge_among_neighbours(
                 self.points_[rows], y[rows], y[rows] <= self.floor_, ridge, rng=rng
             )

@@ -99,17 +99,17 @@ def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes
     originals = find_originals(np.asarray(features))
     # A network is too costly to fit again, so its intervals come from rows that it never learns.
     spare = shuffled_places(originals, np.random.default_rng(seed)) < n_set_aside(spec, len(labels))
+    predictions = np.full(len(labels), np.nan)
+    if not spec.is_network:  # first, so that no two models are in memory at once
+        predictions = cross_predict(spec, features, labels, originals=originals, seed=seed)
     if has_arrays(spec):
         fitted = spec.fit(features[~spare] if spare.any() else features, labels[~spare], seed=seed)
         arrays = to_arrays(fitted, "model.")
     else:
         # Other estimators have no safe format, so the file holds what is needed to fit them again.
         arrays = {"features": np.asarray(features), "labels": labels}
-    predictions = np.full(len(labels), np.nan)
     if spare.any():
         predictions[spare] = fitted.predict(features[spare])
-    elif not spec.is_network:
-        predictions = cross_predict(spec, features, labels, originals=originals, seed=seed)
     if intervals := calibrate(features, labels, predictions, originals=originals, seed=seed):
         arrays |= to_arrays(intervals.difficulty, "difficulty.")
         arrays |= {"multiple": intervals.multiple, "span": intervals.span}
