@@ -6,7 +6,10 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 from itertools import islice
+from numbers import Real
 from traceback import walk_tb
+
+MAX_SEED = 2**32 - 1  # scikit-learn's
 
 
 class InputError(ValueError):
@@ -42,6 +45,19 @@ def require_known(kind: str, names: Iterable[str], known: Collection[str]) -> No
     for name in names:
         if name not in known:
             raise unknown(kind, name, known)
+
+
+def whole_number(name: str, value: float, low: int, high: int | None = None) -> int:
+    """Return a setting as a plain integer, or refuse it."""
+    if not (isinstance(value, Real) and value % 1 == 0 and low <= value and (high is None or value <= high)):
+        span = f"of at least {low}" if high is None else f"from {low} to {high:,}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}")
+    return int(value)
+
+
+def as_seed(value: int) -> int:
+    """Return a seed that every model takes, or refuse it before any work is done."""
+    return whole_number("seed", value, 0, MAX_SEED)
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from fireworks import Workflow
 from jobflow import run_locally
@@ -13,7 +14,7 @@ from monty.json import MontyDecoder
 from small import BOOSTER, PRUNE, QBC, ROOT, STUDY, Counting
 
 import al_workflows
-from al_workflows import StoreError
+from al_workflows import InputError, StoreError
 from al_workflows.commands.study_file import read_study
 from al_workflows.flows import (
     Batch,
@@ -144,3 +145,24 @@ def test_under_jobflow_remote_a_job_uses_its_workers_store(monkeypatch):
     jobs._workers_own_archive.cache_clear()
     with open_archive("shared") as archive:
         assert archive.blobs.get(key) == b"result"
+
+
+@pytest.mark.parametrize("seed", [-1, 2**32, 1.5, None])
+@pytest.mark.parametrize("maker", [PruneMaker, SelectMaker, TrainMaker, ReplayMaker, CampaignMaker])
+def test_a_bad_seed_is_refused_before_any_work(maker, seed):
+    with pytest.raises(InputError, match=f"seed must be a whole number from 0 to 4,294,967,295, not {seed}"):
+        maker(seed=seed)
+
+
+def test_a_computed_count_must_be_whole(alloys):
+    assert len(al_workflows.select(candidates=alloys[:40], n=0.1 * 40, strategy="random")) == 4
+    with pytest.raises(InputError, match=r"n must be a whole number of at least 1, not 4\.5"):
+        al_workflows.select(candidates=alloys[:45], n=0.1 * 45, strategy="random")
+
+
+def test_numpy_settings_give_the_runs_of_plain_ones(alloys):
+    study = STUDY | {"target": "e_form", "strategies": ["random"]}
+    given = al_workflows.replay(alloys, **study, seed=np.arange(2), test_fraction=np.float32(0.25))
+    plain = al_workflows.replay(alloys, **study, seed=[0, 1], test_fraction=0.25)
+    assert given.runs == plain.runs
+    assert len(al_workflows.runs()) == 2

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-MAX_SEED = 2**32 - 1
+from al_workflows.errors import MAX_SEED
 
 Data = Annotated[
     str, Argument(help="A file, a folder, a name from 'alw datasets', or 'demo'.", metavar="DATA")

@@ -9,7 +9,6 @@ from typer import Argument, Option
 import al_workflows
 from al_workflows.cli import console
 from al_workflows.cli.options import (
-    MAX_SEED,
     Bfloat16,
     Device,
     Epochs,
@@ -20,6 +19,7 @@ from al_workflows.cli.options import (
     on_launchpad,
     split_commas,
 )
+from al_workflows.errors import MAX_SEED
 
 app = typer.Typer()
 

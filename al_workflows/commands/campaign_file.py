@@ -49,7 +49,7 @@ class CampaignSettings(Strict):
     strategy: Any = CampaignMaker.strategy
     model: Any = CampaignMaker.model
     max_e_form: float | None = MAX_E_FORM
-    seed: int = Field(0, ge=0)
+    seed: int = 0
 
     def maker(self) -> CampaignMaker:
         """Return the Maker that these settings describe."""

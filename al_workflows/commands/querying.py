@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow.compute as pc
 
-from al_workflows.errors import InputError
+from al_workflows.errors import InputError, whole_number
 from al_workflows.evaluation.curves import head_size
 from al_workflows.sources.export import STRUCTURE_FORMATS, check_output, needs_structures, write_table
 from al_workflows.sources.loading import load
@@ -68,7 +68,7 @@ def subset(
     with open_archive(workspace, must_exist=True) as archive:
         doc, ranking = _ranking(archive, run, strategy, model)
         head = None if round is not None else _head(ranking, fraction, count)
-        if round is not None and not 0 <= round < len(ranking.rounds):
+        if round is not None and round not in range(len(ranking.rounds)):
             raise InputError(f"{strategy} has the rounds 0 to {len(ranking.rounds) - 1}, not {round}")
         wanted = structures if output is None else needs_structures(output)
         frame = ranked_materials(
@@ -162,9 +162,7 @@ def _ranking(
 
 def _head(ranking: RankingDoc, fraction: float | None, count: int | None) -> int:
     if count is not None:
-        if not 0 < count <= ranking.n_ranked:
-            raise InputError(f"count must be from 1 to the pool's {ranking.n_ranked:,}, not {count}")
-        return count
+        return whole_number("count", count, 1, ranking.n_ranked)
     if fraction is not None and not 0 < fraction <= 1:
         raise InputError(f"fraction is a share of the pool, above 0 and at most 1, not {fraction}")
     return head_size(fraction or _DEFAULT_FRACTION, ranking.n_ranked)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 from jobflow import Job
 
 from al_workflows.commands.delivery import joined
@@ -130,6 +131,7 @@ def replay(
         As for `featurize`.
     """
     given = {key: value for key, value in locals().items() if value is not None and value is not False}
+    given |= {key: own.tolist() for key, own in given.items() if isinstance(own, np.ndarray | np.generic)}
     call = _as_command(given)
     if isinstance(data, str | Path) and Path(data).suffix.lower() in (".yaml", ".yml"):
         given = read_study(path := Path(given.pop("data")).expanduser(), given)

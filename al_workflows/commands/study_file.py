@@ -39,7 +39,7 @@ class StudyFile(Strict):
     test_fraction: float | None = Field(None, gt=0, lt=1)
     max_e_form: float | None = None
     tolerance: float | None = None
-    seed: Annotated[int, Field(ge=0)] | list[Annotated[int, Field(ge=0)]] | None = None
+    seed: int | list[int] | None = None
     epochs: int | None = None
     device: str | None = None
     bfloat16: bool | None = None

@@ -9,7 +9,7 @@ from jobflow import Flow, Job, Maker
 from pydantic import BaseModel, Field
 
 from al_workflows.arrays import Floats, rmse
-from al_workflows.errors import InputError
+from al_workflows.errors import InputError, as_seed
 from al_workflows.evaluation.curves import head_size
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.evaluation.validation import are_wild, loses_little
@@ -53,6 +53,7 @@ class PruneMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
+        self.seed = as_seed(self.seed)
         self.strategy = resolve_strategy(self.strategy)
         self.judge = resolve_model(self.judge)
         if self.keep is not None and not 0 < self.keep <= 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 from jobflow import Flow, Job, Maker, OutputReference
 
-from al_workflows.errors import InputError, first_few
+from al_workflows.errors import InputError, as_seed, first_few
 from al_workflows.evaluation.curves import TOLERANCE
 from al_workflows.evaluation.splits import Split
 from al_workflows.flows.featurizing import FeaturizeMaker
@@ -51,6 +51,7 @@ class ReplayMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
+        self.seed = as_seed(self.seed)
         preset = resolve_preset(self.preset)
         strategies = [resolve_strategy(given, self.preset) for given in self.strategies or preset.strategies]
         if RandomSampling.name not in (strategy.name for strategy in strategies):

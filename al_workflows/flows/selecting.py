@@ -10,7 +10,7 @@ from jobflow import Flow, Job, Maker
 from monty.json import MSONable
 
 from al_workflows.arrays import Floats
-from al_workflows.errors import InputError, first_few
+from al_workflows.errors import InputError, as_seed, first_few, whole_number
 from al_workflows.evaluation.labels import find_column, read_numbers
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
@@ -44,8 +44,8 @@ class Batch(MSONable):
     keep_implausible: bool = False
 
     def __post_init__(self) -> None:
-        if self.n is not None and self.n < 1:
-            raise InputError(f"n must be at least 1, not {self.n}")
+        if self.n is not None:
+            object.__setattr__(self, "n", whole_number("n", self.n, 1))
         if self.budget is not None and not self.budget > 0:
             raise InputError(f"the budget must be above 0, not {self.budget}")
 
@@ -62,6 +62,7 @@ class SelectMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
+        self.seed = as_seed(self.seed)
         self.strategy = resolve_selector(self.strategy)
 
     def make(self, data: MaterialsInput | None, candidates: MaterialsInput, target: str | None) -> Flow:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from jobflow import Flow, Job, Maker
 
+from al_workflows.errors import as_seed
 from al_workflows.flows.replaying import ReplayMaker
 from al_workflows.flows.runs import RunInputs, as_name, check_name, stem
 from al_workflows.stores.documents import DatasetDoc, IdsDoc
@@ -30,7 +31,7 @@ class StudyMaker(Maker):
         jobs: list[Job] = []
         names = []
         features: Job | None = None
-        seeds = list(dict.fromkeys(self.seeds)) or [self.replay.seed]
+        seeds = list(dict.fromkeys(map(as_seed, self.seeds))) or [self.replay.seed]
         for number, (dataset, old_ids) in enumerate(releases, 1):
             for target in targets:
                 features = self.replay.features_job(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from jobflow import Flow, Maker
 
-from al_workflows.errors import InputError
+from al_workflows.errors import InputError, as_seed
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import MaterialsInput, stored
@@ -41,6 +41,7 @@ class TrainMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
+        self.seed = as_seed(self.seed)
         self.model = resolve_model(self.model)
 
     def make(self, data: MaterialsInput, target: str) -> Flow:

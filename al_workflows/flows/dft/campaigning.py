@@ -8,7 +8,7 @@ from jobflow import Flow, Job, Maker, Response
 from al_workflows.dft.calibration import MIN_MATERIALS
 from al_workflows.dft.catalog import LOOKUP, GivenLabels, RecipeLike, resolve_recipe, settings_text
 from al_workflows.dft.recipe import Recipe
-from al_workflows.errors import InputError, first_few
+from al_workflows.errors import InputError, as_seed, first_few
 from al_workflows.evaluation.labels import read_targets, single_target
 from al_workflows.evaluation.splits import MAX_E_FORM, Split
 from al_workflows.flows.dft.calculating import calculations_then
@@ -51,6 +51,7 @@ class CampaignMaker(Maker):
     featurizer: FeaturizeMaker = field(default_factory=FeaturizeMaker)
 
     def __post_init__(self) -> None:
+        self.seed = as_seed(self.seed)
         method = self.method
         self.recipe = method.recipe
         self.strategy = method.strategy
