@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.pipeline import make_pipeline
@@ -22,6 +23,7 @@ OWN = [
     make_pipeline(StandardScaler(), ExtraTreesRegressor(4)),
     XGBRegressor(n_estimators=3),
     GaussianProcessRegressor(kernels.RBF(np.ones(10), "fixed") + kernels.WhiteKernel(0.1, "fixed")),
+    TransformedTargetRegressor(ExtraTreesRegressor(4), func=np.arcsinh, inverse_func=np.sinh),
 ]
 
 
@@ -107,6 +109,7 @@ def test_editing_an_estimator_changes_its_spec(tmp_path, monkeypatch):
         (lambda: resolve_model("xgbfast"), "Did you mean 'xgb-fast'"),
         (lambda: resolve_model(ExtraTreesRegressor), "must be a name or a scikit-learn regressor"),
         (lambda: resolve_model(make_pipeline(FunctionTransformer(lambda x: x), OWN[1])), "cannot be stored"),
+        (lambda: BOOSTER.with_params({"objective": {"ufunc": "load"}}).unfitted(seed=0), "not understood"),
         (lambda: BOOSTER.with_params({"learning_rat": 1}), "Did you mean 'learning_rate'"),
         (lambda: ModelSpec("x", "pathlib:Path").unfitted(seed=0), "not a scikit-learn estimator"),
     ],

@@ -158,6 +158,8 @@ def _encode(value: Any, classes: list[type]) -> Any:
         return {"array": _encode(value.tolist(), classes)}
     if isinstance(value, dict):
         return {"dict": _encode([list(item) for item in value.items()], classes)}
+    if isinstance(value, np.ufunc) and vars(np).get(ufunc := value.__name__) is value:
+        return {"ufunc": ufunc}
     if hasattr(value, "get_params") and not isinstance(value, type):
         kind = type(value)
         if "<locals>" in kind.__qualname__:
@@ -165,7 +167,10 @@ def _encode(value: Any, classes: list[type]) -> Any:
         classes.append(kind)
         params = {name: _encode(item, classes) for name, item in value.get_params(deep=False).items()}
         return {"estimator": f"{kind.__module__}:{kind.__qualname__}", "params": params}
-    raise InputError(f"the estimator parameter {value!r} cannot be stored: use numbers, text or estimators")
+    raise InputError(
+        f"the estimator parameter {value!r} cannot be stored: "
+        "use numbers, text, arrays, estimators or NumPy's ufuncs"
+    )
 
 
 def _decode(value: Any) -> Any:
@@ -180,6 +185,8 @@ def _decode(value: Any) -> Any:
             return np.array(_decode(items))
         case {"dict": items}:
             return dict(_decode(items))
+        case {"ufunc": str(name)} if isinstance(vars(np).get(name), np.ufunc):
+            return getattr(np, name)
         case {"estimator": path, "params": params}:
             return _estimator_class(path)(**{name: _decode(item) for name, item in params.items()})
         case dict():
