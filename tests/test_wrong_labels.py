@@ -1,6 +1,7 @@
 """Wrong labels must not spoil a subset, a batch or a model, and rare true ones must not be lost."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,19 @@ def test_train_leaves_out_a_wild_label_unless_told_to_keep_it(alw, alloys):
     kept = train("--keep-suspects")
     assert kept["rows"] == 400
     assert kept["rmse"] > 5 * clean["rmse"]
+
+
+def test_prune_keeps_an_extreme_label_only_when_told_to(alw, alloys):
+    alloys.loc[9, "e_form"] = 2
+    alloys.to_parquet("extreme.parquet")
+
+    def kept(*options):
+        alw("prune", "extreme.parquet", "--target", "e_form", "--keep", "0.2", "-o", "kept.csv", *options)
+        return set(pd.read_csv("kept.csv")["material_id"])
+
+    assert "emt-1709" not in kept()
+    assert "emt-1709" in kept("--keep-suspects")
+    assert not Path("kept.csv.dropped.csv").exists()
 
 
 def test_a_campaign_names_wild_labels_and_does_not_learn_from_them(alloys):

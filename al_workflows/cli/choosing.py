@@ -41,6 +41,9 @@ def prune(
     strategy: Annotated[
         str, Option(help="error-reduction, prune, or any strategy of select.")
     ] = "error-reduction",
+    keep_suspects: Annotated[
+        bool, Option("--keep-suspects", help="Rank even the labels that look wrong.")
+    ] = False,
     seed: Seed = 0,
     max_e_form: MaxEForm = 5.0,
     guide: Guide = None,
@@ -57,6 +60,7 @@ def prune(
             data,
             target=target,
             keep=keep,
+            keep_suspects=keep_suspects,
             strategy=strategy,
             seed=seed,
             max_e_form=max_e_form,

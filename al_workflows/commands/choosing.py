@@ -20,6 +20,7 @@ from al_workflows.materials import dropped_table
 from al_workflows.models.catalog import ModelLike, Training, resolve_model
 from al_workflows.selection.catalog import resolve_selector, resolve_strategy
 from al_workflows.selection.ranking import Strategy
+from al_workflows.selection.reduction import ErrorReduction
 from al_workflows.sources.export import STRUCTURE_FORMATS, check_output
 from al_workflows.sources.loading import Data, load
 from al_workflows.stores.queries import ranked_materials
@@ -36,6 +37,7 @@ def prune(
     target: str | Sequence[str],
     keep: float | None = None,
     strategy: str | Strategy = "error-reduction",
+    keep_suspects: bool = False,
     seed: int = 0,
     max_e_form: float | None = MAX_E_FORM,
     guide: ModelLike | Sequence[ModelLike] | None = None,
@@ -60,6 +62,8 @@ def prune(
         smallest subset of the rest with which ``xgb-fast`` stays within 10 % of its full RMSE.
     strategy
         A name, which gets the ``fast`` preset's settings, or a `Strategy`.
+    keep_suspects
+        Rank even the labels that look wrong, as all strategies but ``error-reduction`` always do.
     seed
         The same seed gives the same ranking.
     max_e_form
@@ -80,6 +84,8 @@ def prune(
     """
     check_output(output, inputs=[data], formats=STRUCTURE_FORMATS)
     strategy = _guided(resolve_strategy(strategy), guide, Training(epochs, device, bfloat16))
+    if keep_suspects and isinstance(strategy, ErrorReduction):
+        strategy = replace(strategy, keep_suspects=True)
     maker = PruneMaker(strategy=strategy, keep=keep, max_e_form=max_e_form, seed=seed)
     target = joined(target)
     source = load(data, target=target)

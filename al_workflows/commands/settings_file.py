@@ -64,6 +64,7 @@ class StrategyEntry(_Entry):
     stop_fraction: Share | None = None
     error_factor: float | None = Field(None, ge=0)
     light: bool | None = None
+    keep_suspects: bool | None = None
     neighbours: int | None = Field(None, ge=2)
 
     def build(self, preset: str) -> Strategy:

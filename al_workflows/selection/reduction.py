@@ -92,6 +92,8 @@ class ErrorReduction(Growing):
     growth: float = 0.15
     stop_fraction: float = 0.4
     guide: ModelSpec = XGB_SMALL
+    keep_suspects: bool = False
+    """Take every label as true."""
     several_targets: ClassVar[bool] = True
     fixed_models: ClassVar[tuple[ModelSpec, ...]] = (XGB_TINY,)
 
@@ -99,7 +101,10 @@ class ErrorReduction(Growing):
         from al_workflows.models.metric import learn_metric, plain_metric, sample_rows
 
         features = np.asarray(pool.features)
-        suspect = np.any([find_suspects(features, labels, rng=rng) for labels in pool.targets], axis=0)
+        suspect = np.zeros(len(features), bool)
+        if not self.keep_suspects:
+            for labels in pool.targets:
+                suspect |= find_suspects(features, labels, rng=rng)
         trusted = np.flatnonzero(~suspect)
         rows = trusted[sample_rows(len(trusted), rng)]
         with one_blas_thread():
