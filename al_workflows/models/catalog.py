@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
-from al_workflows.errors import InputError, require_extra, require_known
+from al_workflows.errors import InputError, require_extra, require_known, whole_number
 from al_workflows.models.spec import ALIGNN_CLASS, BOOSTING, FOREST, ModelSpec, Regressor
 
 _PAPER_XGB = {
@@ -99,8 +99,8 @@ class Training:
 
     def check(self, models: Iterable[ModelSpec]) -> None:
         """Refuse settings that no model would use."""
-        if self.epochs is not None and self.epochs < 1:
-            raise InputError(f"epochs must be at least 1, not {self.epochs}")
+        if self.epochs is not None:
+            whole_number("epochs", self.epochs, 1)
         is_set = self.epochs or self.bfloat16 or self.device not in (None, "cpu", "auto")
         if is_set and not any(model.is_network for model in models):
             raise InputError(
