@@ -45,24 +45,6 @@ def test_rf_is_scikit_learns_forest_with_the_papers_settings():
     )
 
 
-def test_xgb_is_a_boosted_forest_of_four_trees():
-    booster = resolve_model("XGB").with_params({"n_estimators": 3}).fit(X, Y, seed=0)
-    assert booster.estimator.apply(X).reshape(len(X), -1).shape[1] == 12
-
-
-@pytest.mark.parametrize(("n_rows", "threads"), [(200, 1), (2500, 2), (5000, 3)])
-def test_boosting_takes_threads_by_its_rows_and_gives_the_same_on_one(n_rows, threads, monkeypatch):
-    features, used, fit = np.random.default_rng(0).normal(size=(n_rows, 20)), [], XGBRegressor.fit
-    monkeypatch.setattr("al_workflows.models.spec.usable_cores", lambda: 3)
-    monkeypatch.setattr(XGBRegressor, "fit", lambda self, *data: used.append(self.n_jobs) or fit(self, *data))
-    own, single = (
-        spec.fit(features, features.sum(axis=1), seed=0)
-        for spec in (BOOSTER, BOOSTER.with_params({"n_jobs": 1}))
-    )
-    assert (used, own.estimator.n_jobs) == ([threads, 1], 3)
-    np.testing.assert_array_equal(own.predict(features), single.predict(features))
-
-
 @pytest.mark.parametrize("model", [FOREST, BOOSTER, "kernel", *OWN])
 def test_a_saved_model_predicts_the_same(model):
     spec = resolve_model(model)

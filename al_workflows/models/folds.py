@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.models.boosting import useful_threads
 from al_workflows.models.copies import shuffled_places
 from al_workflows.models.inputs import Rows
-from al_workflows.models.spec import ModelSpec, useful_threads
+from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import one_blas_thread, thread_map, usable_cores
 
 

@@ -15,13 +15,13 @@ from monty.json import MSONable
 
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError, require_extra, require_known
+from al_workflows.models.boosting import fit_booster
 from al_workflows.models.inputs import Rows
 from al_workflows.parallel import usable_cores
 
 ALIGNN_CLASS = "al_workflows.models.alignn.estimator:Alignn"
 BOOSTING = "xgboost.sklearn:XGBRegressor"
 FOREST = "al_workflows.models.forest:Forest"
-_ROWS_PER_THREAD = 1000
 
 
 class Regressor(Protocol):
@@ -61,11 +61,6 @@ def _scale_for_trees(labels: Floats) -> tuple[float, float]:
     """
     level, unit = float(labels.mean()), float(labels.std())
     return (0.0, 1.0) if 0.03 <= unit <= 1e6 and abs(level) <= 1e3 * unit else (level, unit or 1.0)
-
-
-def useful_threads(n_rows: int) -> int:
-    """Return how many threads a fit can use. More only wait for each other, far longer if a core is busy."""
-    return max(1, min(usable_cores(), n_rows // _ROWS_PER_THREAD))
 
 
 def _as_read_by(estimator: Regressor, features: Rows) -> Any:
@@ -120,12 +115,11 @@ class ModelSpec(MSONable):
         estimator = self.unfitted(seed=seed)
         is_our_trees = self.estimator in (BOOSTING, FOREST) and not self.code_version
         level, unit = _scale_for_trees(labels) if is_our_trees else (0.0, 1.0)
-        is_our_booster = is_our_trees and self.estimator == BOOSTING and "n_jobs" not in self.params
-        if is_our_booster:
-            estimator.set_params(n_jobs=useful_threads(len(labels)))
-        estimator.fit(_as_read_by(estimator, features), (labels - level) / unit)
-        if is_our_booster:  # it may be asked about a far larger pool
-            estimator.set_params(n_jobs=usable_cores())
+        inputs, outputs = _as_read_by(estimator, features), (labels - level) / unit
+        if is_our_trees and self.estimator == BOOSTING:
+            fit_booster(estimator, inputs, outputs)
+        else:
+            estimator.fit(inputs, outputs)
         return Fitted(estimator, level, unit)
 
     def unfitted(self, *, seed: int) -> Regressor:

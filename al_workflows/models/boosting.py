@@ -1,0 +1,65 @@
+"""Fits of our boosters, which give the same trees on any number of threads.
+
+XGBoost's own row samples do not: from 3.5, its Linux wheels draw other rows on two threads than on one.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from al_workflows.arrays import Floats
+from al_workflows.parallel import usable_cores
+
+_ROWS_PER_THREAD = 1000
+_XGBOOSTS_LEARNING_RATE = 0.3
+
+
+def useful_threads(n_rows: int) -> int:
+    """Return how many threads a fit can use. More only wait for each other, far longer if a core is busy."""
+    return max(1, min(usable_cores(), n_rows // _ROWS_PER_THREAD))
+
+
+def fit_booster(booster: Any, features: Floats, labels: Floats) -> None:
+    """Fit an ``XGBRegressor``. It keeps its own ``n_jobs``, as it may be asked about a far larger pool."""
+    threads = useful_threads(len(labels))
+    changes: dict[str, Any] = {"n_jobs": booster.n_jobs if 0 < booster.n_jobs < threads else threads}
+    samples_rows = (booster.subsample or 1) < 1 and booster.sampling_method != "gradient_based"
+    # A smaller fit has one thread anywhere, and an objective in Python would slow it by a quarter.
+    if samples_rows and len(labels) >= 2 * _ROWS_PER_THREAD:
+        changes |= (
+            _own_sampling(booster, labels) if booster.objective == "reg:squarederror" else {"n_jobs": 1}
+        )
+    twin = type(booster)(**booster.get_params() | changes).fit(features, labels)
+    booster.load_model(twin.get_booster().save_raw("ubj"))
+
+
+def _own_sampling(booster: Any, labels: Floats) -> dict[str, Any]:
+    """Return the parameters of the same model, with its rows drawn by the objective.
+
+    The objective is asked once a round, so each tree of a round becomes a round of its own.
+    """
+    trees = booster.num_parallel_tree or 1
+    return {
+        "objective": _sampled_squared_error(booster.subsample, trees, booster.random_state),
+        "subsample": 1,
+        "num_parallel_tree": 1,
+        "n_estimators": booster.get_num_boosting_rounds() * trees,
+        "learning_rate": (booster.learning_rate or _XGBOOSTS_LEARNING_RATE) / trees,
+        "base_score": labels.mean() if booster.base_score is None else booster.base_score,
+    }
+
+
+def _sampled_squared_error(share: float, trees: int, seed: int) -> Callable[..., tuple[Floats, Floats]]:
+    """Return an objective that shows each tree a share of the rows, and ``trees`` in turn the same errors."""
+    rng, calls, errors = np.random.default_rng(seed), count(), np.empty(0)
+
+    def gradient_and_hessian(labels: Floats, predictions: Floats) -> tuple[Floats, Floats]:
+        nonlocal errors
+        if next(calls) % trees == 0:
+            errors = predictions - labels
+        is_drawn = (rng.random(len(labels), np.float32) < share).astype(np.float32)
+        return errors * is_drawn, is_drawn
+
+    return gradient_and_hessian
