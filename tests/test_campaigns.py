@@ -190,10 +190,10 @@ def test_it_stops_on_a_test_set_that_it_never_learns_from(settings, alloys, limi
         e_form=alloys["e_form"].mask(~alloys["material_id"].isin(selected["material_id"]), 3.0)
     )
     al_workflows.campaign(
-        settings | {"candidates": spoiled, "budget": 130, "target_error": None, "patience": None},
+        settings | {"candidates": spoiled, "budget": len(labels), "target_error": None, "patience": None},
         workspace="spoiled",
     )
-    assert bought(workspace="spoiled") == bought()[:130]
+    assert bought(workspace="spoiled") == bought()
 
 
 def test_unrelaxed_volumes_do_not_pass_for_novelty(settings, alloys):
