@@ -11,9 +11,18 @@ from harness import perturbed_copies, run_alw
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=int, default=[100_000, 1_000_000])
-    for size in parser.parse_args().sizes:
+    parser.add_argument(
+        "--commands",
+        nargs="+",
+        default=["featurize", "select", "prune"],
+        choices=["featurize", "select", "prune", "train", "predict"],
+        help="in the order to run them; predict needs train before it",
+    )
+    options = parser.parse_args()
+    for size in options.sizes:
         with TemporaryDirectory() as scratch:
             pool, known, output = (Path(scratch, f"{name}.parquet") for name in ("pool", "known", "output"))
+            model, workspace = Path(scratch, "model.npz"), Path(scratch, "workspace")
             table = perturbed_copies(size)
             pq.write_table(table, pool)
             pq.write_table(table.slice(0, size // 20), known)
@@ -21,9 +30,12 @@ def main() -> None:
                 "featurize": [pool],
                 "select": [known, "--candidates", pool, "--target", "e_form", "-n", size // 100],
                 "prune": [pool, "--target", "e_form", "--keep", 0.04],
+                "train": [pool, "--target", "e_form"],
+                "predict": [model, pool],
             }
-            for command, arguments in commands.items():
-                used = run_alw(command, *arguments, "-o", output, "--workspace", Path(scratch, "workspace"))
+            for command in options.commands:
+                written = model if command == "train" else output
+                used = run_alw(command, *commands[command], "-o", written, "--workspace", workspace)
                 print(f"{size:,}: {command} {used.wall_seconds:.0f} s, {used.peak_gb:.1f} GB", flush=True)
 
 
