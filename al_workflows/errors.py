@@ -1,5 +1,6 @@
 """The errors that the package raises on purpose."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -53,6 +54,13 @@ def whole_number(name: str, value: float, low: int, high: int | None = None) -> 
         span = f"of at least {low}" if high is None else f"from {low} to {high:,}"
         raise InputError(f"{name} must be a whole number {span}, not {value!r}")
     return int(value)
+
+
+def require_number(name: str, value: float, low: float = -math.inf) -> None:
+    """Refuse a limit that is text, NaN or below ``low``: comparisons with it would mean nothing."""
+    if not (isinstance(value, Real) and low <= value):
+        span = f" of at least {low}" if math.isfinite(low) else ""
+        raise InputError(f"{name} must be a number{span}, not {value!r}")
 
 
 def as_seed(value: int) -> int:

@@ -154,6 +154,16 @@ def test_a_bad_seed_is_refused_before_any_work(maker, seed):
         maker(seed=seed)
 
 
+@pytest.mark.parametrize("limit", [np.nan, "0.5"])
+def test_a_limit_that_is_no_number_is_refused(alloys, limit):
+    with pytest.raises(InputError, match="max_e_form must be a number"):
+        al_workflows.prune(alloys, target="e_form", keep=0.5, max_e_form=limit)
+    with pytest.raises(InputError, match="max_label must be a number"):
+        al_workflows.subset("any", strategy="random", max_label=limit)
+    with pytest.raises(InputError, match="tolerance must be a number of at least 0"):
+        al_workflows.diff(alloys, alloys, tolerance=limit)
+
+
 def test_a_computed_count_must_be_whole(alloys):
     assert len(al_workflows.select(candidates=alloys[:40], n=0.1 * 40, strategy="random")) == 4
     with pytest.raises(InputError, match=r"n must be a whole number of at least 1, not 4\.5"):

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from al_workflows.commands.delivery import deliver
+from al_workflows.errors import require_number
 from al_workflows.evaluation.labels import read_labels, read_targets
 from al_workflows.materials import READ_ERROR, UNITS, dropped_table
 from al_workflows.sources.databases.catalog import RELEASES
@@ -72,6 +73,7 @@ def diff(old: Data, new: Data, *, tolerance: float = 1e-6, output: str | Path | 
         ``material_id``, and ``change``: ``added``, ``removed``, ``renamed`` (from ``old_id``) or
         ``relabelled`` (``label`` went from ``old_value`` to ``new_value``, by more than ``tolerance``).
     """
+    require_number("tolerance", tolerance, 0)
     check_output(output, inputs=[old, new])
     before, after = read_labelled_ids(old), read_labelled_ids(new)
     old_ids = before["material_id"].to_numpy()

@@ -11,7 +11,7 @@ from monty.json import MSONable
 from numpy.typing import NDArray
 
 from al_workflows.arrays import Floats, Ints, Mask
-from al_workflows.errors import InputError, require_known
+from al_workflows.errors import InputError, require_known, require_number
 
 Grouping = Literal["random", "copies", "composition", "chemsys"]
 MAX_E_FORM = 5.0  # eV/atom, the paper's filter
@@ -43,6 +43,8 @@ class Split(MSONable):
         require_known("split", [self.grouping], get_args(Grouping))
         if not 0 <= self.test_fraction < 1:
             raise InputError(f"test_fraction must be from 0 to below 1, not {self.test_fraction}")
+        if self.max_e_form is not None:
+            require_number("max_e_form", self.max_e_form)
 
     def groups(self, ids: NDArray[np.object_], compositions: NDArray[np.object_]) -> list[str]:
         """Name each material's group. For ``copies``, the ids must be those of the originals."""

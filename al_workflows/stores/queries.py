@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from al_workflows.arrays import Floats, Mask
-from al_workflows.errors import InputError, first_few, require_known, unknown
+from al_workflows.errors import InputError, first_few, require_known, require_number, unknown
 from al_workflows.evaluation.labels import read_labels
 from al_workflows.materials import READ_ERROR, element_symbols
 from al_workflows.stores.archive import Archive, make_key
@@ -30,6 +30,12 @@ class Filters:
     max_label: float | None = None
     round: int | None = None
     """The round that placed them."""
+
+    def __post_init__(self) -> None:
+        if self.min_label is not None:
+            require_number("min_label", self.min_label)
+        if self.max_label is not None:
+            require_number("max_label", self.max_label)
 
     def accept(self, compositions: pa.Array | pa.ChunkedArray, labels: Floats) -> Mask:
         """Mark the materials that meet every condition on elements and labels."""
