@@ -1,64 +1,27 @@
 """Count the labels that our strategies save against random sampling and against the paper's strategies.
 
 A ratio is the rival's size at our ID RMSE over ours, as a geometric mean over 10, 14 and 20 % of the pool.
-The paper's strategies take hours, so their rounds are kept in ``rivals/`` and run only on request.
 """
 
 import argparse
-import json
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from hashlib import sha256
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from kept_rounds import LARGEST_SIZE, NotKeptError, rank_rival
 from scipy.stats import gmean
-from tasks import TASKS, Task, load_task, size_at
+from tasks import TASKS, load_task, size_at
 
 from al_workflows.evaluation.curves import head_size
 from al_workflows.models.catalog import ENSEMBLE, resolve_model
 from al_workflows.selection.catalog import resolve_strategy
-from al_workflows.selection.ranking import Round, rank
+from al_workflows.selection.ranking import rank
 
-RIVALS = Path(__file__).parent / "rivals"
 RIVAL_OF = {"variance-reduction": "qbc", "error-reduction": "prune"}
 OUR_SIZES = [0.05, 0.1, 0.14, 0.2, 0.3]
 RATIO_SIZES = OUR_SIZES[1:4]
-RIVAL_SIZES = [*OUR_SIZES, 0.5]
-
-
-class NotKeptError(Exception):
-    """A rival's round has not been run."""
-
-
-def rival_order(name: str, task: Task, strategy: str, seed: int, *, run: bool) -> tuple[np.ndarray, float]:
-    """Return a paper strategy's ranking and its CPU seconds, from its kept rounds."""
-    path = RIVALS / f"{name}-{strategy}-{seed}.json"
-    pool = sha256(" ".join(task.materials.ids).encode()).hexdigest()[:16]
-    kept = json.loads(path.read_text()) if path.exists() else {"pool": pool, "rounds": []}
-    if kept["pool"] != pool:
-        raise SystemExit(f"{path} ranks another pool")
-
-    def memo(number: int, compute: Callable[[], Round]) -> Round:
-        if number == len(kept["rounds"]):
-            if not run:
-                raise NotKeptError
-            started, done = time.process_time(), compute()
-            threshold = None if np.isnan(done.threshold) else done.threshold
-            seconds = round(time.process_time() - started, 1)
-            kept["rounds"].append(
-                {"positions": done.positions.tolist(), "threshold": threshold, "seconds": seconds}
-            )
-            path.write_text(json.dumps(kept, separators=(",", ":")))
-        positions = kept["rounds"][number]["positions"]
-        threshold = kept["rounds"][number]["threshold"]
-        return Round(np.array(positions), np.zeros(len(positions)), threshold)
-
-    head = head_size(RIVAL_SIZES[-1], len(task.materials))
-    order = rank(resolve_strategy(strategy, "paper"), task.pool, seed=seed, head=head, memo=memo).positions
-    return order, sum(done["seconds"] for done in kept["rounds"])
+RIVAL_SIZES = [*OUR_SIZES, LARGEST_SIZE]
 
 
 def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
@@ -86,7 +49,7 @@ def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
     for strategy in options.strategies:
         rival = RIVAL_OF[strategy]
         try:
-            their_order, their_seconds = rival_order(name, task, rival, seed, run=options.run_rivals)
+            their_order = rank_rival(name, task, rival, seed, run=options.run_rivals).order
             theirs = curve(rival, their_order, RIVAL_SIZES)
         except NotKeptError:
             theirs = None
@@ -102,9 +65,7 @@ def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
             if theirs is None:
                 continue
             figures[f"{rival} / {strategy}"].append(ratio(ours, theirs))
-            if rival == "prune":
-                figures["CPU of prune / ours"].append(their_seconds / seconds)
-            else:
+            if rival == "qbc":
                 with_ensemble = curve("with ensemble", order, RATIO_SIZES, ENSEMBLE)
                 figures["qbc / ours with ensemble"].append(ratio(with_ensemble, theirs))
     return {label: gmean(repeats) for label, repeats in figures.items()}
