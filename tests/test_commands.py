@@ -48,6 +48,13 @@ def test_featurize_lists_what_it_left_out(alw, alloys):
     assert pd.read_csv("features.parquet.dropped.csv")["material_id"].tolist() == ["emt-1707"]
 
 
+def test_predicting_in_parts_gives_the_same_table(alloys, monkeypatch):
+    model = al_workflows.train(alloys[:60], target="e_form", model="xgb-tiny")
+    whole = al_workflows.predict(model, alloys[:100])
+    monkeypatch.setattr("al_workflows.commands.learning._ROWS_AT_ONCE", 30)
+    pd.testing.assert_frame_equal(al_workflows.predict(model, alloys[:100]), whole)
+
+
 def test_prune_then_train_then_predict_in_a_new_process(alw, alloys, alloys_file):
     assert alw("prune", alloys_file, "--target", "e_form", "--keep", 0.5, "-o", "kept.parquet")[0] == 0
     assert pd.read_parquet("kept.parquet")["rank"].tolist() == list(range(1, 201))

@@ -22,6 +22,7 @@ from al_workflows.materials import Materials, dropped_table
 from al_workflows.models.catalog import ModelLike, Training, resolve_model
 from al_workflows.models.inputs import Inputs, Rows
 from al_workflows.models.saving import TrainedModel
+from al_workflows.parallel import slices
 from al_workflows.sources.export import check_output
 from al_workflows.sources.loading import Data, load
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from matminer.featurizers.base import BaseFeaturizer
 
 logger = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 65_536  # a model copies its rows several times
 
 
 def train(
@@ -143,6 +146,9 @@ def predict(
             "Materials with an element that the model has never seen, and so a wide interval: %s (%s)",
             *(f"{len(novel):,}", first_few(novel, 3)),
         )
-    frame = pd.DataFrame(model.predict(inputs[good], unseen), good, columns)
+    predictions = np.empty((len(good), len(columns)))
+    for part in slices(len(good), _ROWS_AT_ONCE):
+        predictions[part] = model.predict(inputs[good[part]], unseen[part])
+    frame = pd.DataFrame(predictions, good, columns)
     frame.insert(0, "material_id", materials.ids[good])
     return deliver(frame, dropped_table(materials.ids, reasons), output)
