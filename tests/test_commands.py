@@ -55,6 +55,12 @@ def test_predicting_in_parts_gives_the_same_table(alloys, monkeypatch):
     pd.testing.assert_frame_equal(al_workflows.predict(model, alloys[:100]), whole)
 
 
+def test_predicting_only_broken_structures_gives_an_empty_table(alloys):
+    model = al_workflows.train(alloys[:60], target="e_form", model="xgb-tiny")
+    predicted = al_workflows.predict(model, alloys[:2].assign(lattice=[np.zeros(9)] * 2))
+    assert (len(predicted), list(predicted)) == (0, ["material_id", "e_form", "e_form_low", "e_form_high"])
+
+
 def test_prune_then_train_then_predict_in_a_new_process(alw, alloys, alloys_file):
     assert alw("prune", alloys_file, "--target", "e_form", "--keep", 0.5, "-o", "kept.parquet")[0] == 0
     assert pd.read_parquet("kept.parquet")["rank"].tolist() == list(range(1, 201))

@@ -68,8 +68,6 @@ class TrainedModel:
 
         ``unseen``, from `unseen_shares`, widens the intervals.
         """
-        if not len(features):
-            return np.empty((0, 3))
         predictions = self.fitted.predict(features)
         reach = self.intervals.half_widths(features, predictions, unseen) if self.intervals else np.nan
         low = np.maximum(predictions - reach, getattr(self.estimator, "floor_", -np.inf))
