@@ -3,11 +3,15 @@ import json
 
 import numpy as np
 import pytest
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.linear_model import LassoCV
+from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, RepeatedKFold, ShuffleSplit
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, StandardScaler
 from small import BOOSTER, FOREST
 from xgboost import XGBRegressor
 
@@ -24,6 +28,11 @@ OWN = [
     XGBRegressor(n_estimators=3),
     GaussianProcessRegressor(kernels.RBF(np.ones(10), "fixed") + kernels.WhiteKernel(0.1, "fixed")),
     TransformedTargetRegressor(ExtraTreesRegressor(4), func=np.arcsinh, inverse_func=np.sinh),
+    make_pipeline(
+        SelectKBest(f_regression, k=4),
+        ColumnTransformer([("bins", KBinsDiscretizer(encode="ordinal", dtype=np.float32), slice(0, 3))]),
+        GridSearchCV(KNeighborsRegressor(), {"n_neighbors": range(2, 9, 3)}, cv=KFold(2, shuffle=True)),
+    ),
 ]
 
 
@@ -72,6 +81,21 @@ def test_an_estimators_own_seed_is_kept():
     )
 
 
+@pytest.mark.parametrize(
+    ("given", "used"),
+    [
+        (KFold(3), KFold(3)),
+        (KFold(3, shuffle=True), KFold(3, shuffle=True, random_state=7)),
+        (ShuffleSplit(2, test_size=0.3, random_state=1), ShuffleSplit(2, test_size=0.3, random_state=1)),
+        (RepeatedKFold(n_splits=3, n_repeats=2), RepeatedKFold(n_splits=3, n_repeats=2, random_state=7)),
+        (LeaveOneOut(), LeaveOneOut()),
+    ],
+)
+def test_a_splitter_is_stored_whole_and_seeded_if_it_shuffles(given, used):
+    rebuilt = resolve_model(LassoCV(cv=given)).unfitted(seed=7).cv
+    np.testing.assert_equal(list(rebuilt.split(X)), list(used.split(X)))
+
+
 def test_editing_an_estimator_changes_its_spec(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     versions = []
@@ -92,6 +116,7 @@ def test_editing_an_estimator_changes_its_spec(tmp_path, monkeypatch):
         (lambda: resolve_model(ExtraTreesRegressor), "must be a name or a scikit-learn regressor"),
         (lambda: resolve_model(make_pipeline(FunctionTransformer(lambda x: x), OWN[1])), "cannot be stored"),
         (lambda: BOOSTER.with_params({"objective": {"ufunc": "load"}}).unfitted(seed=0), "not understood"),
+        (lambda: BOOSTER.with_params({"objective": {"score": "RFE"}}).unfitted(seed=0), "not understood"),
         (lambda: BOOSTER.with_params({"learning_rat": 1}), "Did you mean 'learning_rate'"),
         (lambda: ModelSpec("x", "pathlib:Path").unfitted(seed=0), "not a scikit-learn estimator"),
     ],

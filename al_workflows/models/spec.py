@@ -1,12 +1,9 @@
 """A regressor as plain data: its import path and parameters."""
 
-import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from hashlib import sha256
-from importlib import import_module
 from inspect import isfunction
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -17,6 +14,7 @@ from al_workflows.arrays import Floats
 from al_workflows.errors import InputError, require_extra, require_known
 from al_workflows.models.boosting import fit_booster
 from al_workflows.models.inputs import Rows
+from al_workflows.models.parameters import decode, encode
 from al_workflows.parallel import usable_cores
 
 ALIGNN_CLASS = "al_workflows.models.alignn.estimator:Alignn"
@@ -86,7 +84,7 @@ class ModelSpec(MSONable):
         if isinstance(estimator, type) or not all(hasattr(estimator, m) for m in ("get_params", "predict")):
             raise InputError(f"a model must be a name or a scikit-learn regressor, not {estimator!r}")
         classes: list[type] = []
-        encoded = _encode(estimator, classes)
+        encoded = encode(estimator, classes)
         return cls(
             name or type(estimator).__name__,
             encoded["estimator"],
@@ -124,7 +122,7 @@ class ModelSpec(MSONable):
 
     def unfitted(self, *, seed: int) -> Regressor:
         """Return a new estimator. ``seed`` fills every ``random_state`` that was left unset."""
-        estimator = self._build()
+        estimator = self._build(seed)
         defaults = {"random_state": seed, "n_jobs": usable_cores()}
         unset = [name for name, value in estimator.get_params().items() if value is None]
         if self.code_version:  # a user's estimator may sum in another order on more threads
@@ -132,73 +130,11 @@ class ModelSpec(MSONable):
         estimator.set_params(**{n: defaults[last] for n in unset if (last := n.split("__")[-1]) in defaults})
         return estimator
 
-    def _build(self) -> Regressor:
-        estimator: Regressor = _decode({"estimator": self.estimator, "params": self.params})
+    def _build(self, seed: int | None = None) -> Regressor:
+        if self.estimator == ALIGNN_CLASS:
+            require_extra("alignn", "torch", "alignn")
+        estimator: Regressor = decode({"estimator": self.estimator, "params": self.params}, seed)
         return estimator
-
-
-def _encode(value: Any, classes: list[type]) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and not np.isfinite(value):
-        return {"float": str(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list):
-        return [_encode(item, classes) for item in value]
-    if isinstance(value, tuple):
-        return {"tuple": _encode(list(value), classes)}
-    if isinstance(value, np.ndarray):
-        return {"array": _encode(value.tolist(), classes)}
-    if isinstance(value, dict):
-        return {"dict": _encode([list(item) for item in value.items()], classes)}
-    if isinstance(value, np.ufunc) and vars(np).get(ufunc := value.__name__) is value:
-        return {"ufunc": ufunc}
-    if hasattr(value, "get_params") and not isinstance(value, type):
-        kind = type(value)
-        if "<locals>" in kind.__qualname__:
-            raise InputError(f"{kind.__name__} cannot be imported: define it at the top level of a module")
-        classes.append(kind)
-        params = {name: _encode(item, classes) for name, item in value.get_params(deep=False).items()}
-        return {"estimator": f"{kind.__module__}:{kind.__qualname__}", "params": params}
-    raise InputError(
-        f"the estimator parameter {value!r} cannot be stored: "
-        "use numbers, text, arrays, estimators or NumPy's ufuncs"
-    )
-
-
-def _decode(value: Any) -> Any:
-    match value:
-        case list():
-            return [_decode(item) for item in value]
-        case {"float": text}:
-            return float(text)
-        case {"tuple": items}:
-            return tuple(_decode(items))
-        case {"array": items}:
-            return np.array(_decode(items))
-        case {"dict": items}:
-            return dict(_decode(items))
-        case {"ufunc": str(name)} if isinstance(vars(np).get(name), np.ufunc):
-            return getattr(np, name)
-        case {"estimator": path, "params": params}:
-            return _estimator_class(path)(**{name: _decode(item) for name, item in params.items()})
-        case dict():
-            raise InputError(f"the estimator parameter {json.dumps(value)} is not understood")
-    return value
-
-
-def _estimator_class(path: str) -> Any:
-    module, _, name = path.partition(":")
-    if path == ALIGNN_CLASS:
-        require_extra("alignn", "torch", "alignn")
-    try:
-        found = reduce(getattr, name.split("."), import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot import the estimator {path}: {error}") from error
-    if not (isinstance(found, type) and hasattr(found, "get_params")):
-        raise InputError(f"{path} is not a scikit-learn estimator")
-    return found
 
 
 def code_version(classes: Iterable[type]) -> str:
