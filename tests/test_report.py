@@ -9,6 +9,7 @@ import pytest
 from pymatgen.core import Composition, Element
 from selenium import webdriver
 from servers import require
+from sklearn.tree import DecisionTreeRegressor
 from small import BOOSTER, ERROR, FOREST, PRUNE, rankings, replay
 
 import al_workflows
@@ -83,6 +84,28 @@ def test_transfer_between_models_and_between_targets(alloys):
     for strategy, run in (("prune-for-bulk_modulus", "moduli"), ("prune-by-rf", "forest")):
         assert len(al_workflows.overlap(f"run:{strategy}", f"{run}:prune")) == 72
     assert len(al_workflows.overlap("run:prune", "moduli:prune")) < 60
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"transfer_models": ["rf", "rf"]}, "rf is listed twice"),
+        ({"transfer_targets": ["band_gap", "Band_Gap"]}, "band_gap is listed twice"),
+        ({"transfer_models": ["rf"], "strategies": ["error-reduction"]}, "prune, which is not among"),
+        ({"transfer_targets": ["band_gap"], "strategies": ["qbc"]}, "guide prune or error-reduction"),
+    ],
+)
+def test_a_transfer_that_would_give_no_curve_of_its_own_is_refused(settings, message):
+    with pytest.raises(al_workflows.InputError, match=message):
+        al_workflows.replay("demo", **settings)
+
+
+def test_estimators_of_one_class_get_a_curve_each(alloys):
+    trees = [DecisionTreeRegressor(max_depth=depth) for depth in (1, 6)]
+    curves = replay(alloys, strategies=["random"], models=trees, fractions=0.5).curves
+    whole = curves.query("fraction == 1 and test_set == 'id'").set_index("model")["rmse"]
+    assert whole["DecisionTreeRegressor-2"] < whole["DecisionTreeRegressor"]
+    assert set(curves["fraction"]) == {0.5, 1}
 
 
 def test_a_pruned_new_release_against_the_whole_old_one(alloys):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from jobflow import Flow, Job, Maker, OutputReference
 
 from al_workflows.errors import InputError, as_seed, first_few
@@ -18,7 +19,7 @@ from al_workflows.flows.ranking import rank_job
 from al_workflows.flows.runs import RunInputs, check_name, close_run, open_run, other_targets
 from al_workflows.flows.scoring import score_head
 from al_workflows.flows.splitting import split_job
-from al_workflows.models.catalog import ModelLike, resolve_model
+from al_workflows.models.catalog import ModelLike, resolve_model, resolve_models
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
 from al_workflows.selection.growing import RandomSampling, Selector
@@ -56,15 +57,20 @@ class ReplayMaker(Maker):
         strategies = [resolve_strategy(given, self.preset) for given in self.strategies or preset.strategies]
         if RandomSampling.name not in (strategy.name for strategy in strategies):
             strategies.insert(0, RandomSampling())
-        models = [resolve_model(given) for given in self.models or preset.models]
-        self.strategies, self.models = strategies, models
-        self.transfer_models = [resolve_model(given) for given in self.transfer_models]
+        models = resolve_models(self.models or preset.models)
+        guides = resolve_models(self.transfer_models)
+        self.strategies, self.models, self.transfer_models = strategies, models, guides
         self.transfer_targets = list(self.transfer_targets)
-        self.fractions = sorted({*map(float, list(self.fractions) or preset.fractions), 1.0})
+        self.fractions = sorted({*map(float, np.ravel(self.fractions).tolist() or preset.fractions), 1.0})
 
-        for names in ([strategy.name for strategy in strategies], [model.name for model in models]):
+        named = [[each.name for each in listed] for listed in (strategies, models, guides)]
+        for names in (*named, map(str.casefold, self.transfer_targets)):
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise InputError(f"{first_few(repeated)} is listed twice")
+        if guides and not any(isinstance(strategy, Pruning) for strategy in strategies):
+            raise InputError("transfer_models guide the strategy prune, which is not among the strategies")
+        if self.transfer_targets and all(isinstance(strategy, Selector) for strategy in strategies):
+            raise InputError("transfer_targets guide prune or error-reduction; add one to the strategies")
         if len(self.fractions) < 2 or not all(0 < fraction <= 1 for fraction in self.fractions):
             raise InputError(
                 f"fractions must be above 0 and at most 1, one of them below 1, not {self.fractions}"

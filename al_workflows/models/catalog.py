@@ -1,5 +1,6 @@
 """The models that have names."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
@@ -82,6 +83,17 @@ def resolve_model(model: ModelLike) -> ModelSpec:
     if MODELS[model.lower()] is ALIGNN:
         require_extra("alignn", "torch", "alignn")
     return MODELS[model.lower()]
+
+
+def resolve_models(models: Iterable[ModelLike]) -> list[ModelSpec]:
+    """Resolve each model, and number the estimators that share a class: ``Pipeline``, ``Pipeline-2``."""
+    specs, seen = [], Counter[str]()
+    for model in models:
+        spec = resolve_model(model)
+        seen[spec.name] += 1
+        is_unnamed = not isinstance(model, str | ModelSpec) and seen[spec.name] > 1
+        specs.append(replace(spec, name=f"{spec.name}-{seen[spec.name]}") if is_unnamed else spec)
+    return specs
 
 
 @dataclass(frozen=True)
