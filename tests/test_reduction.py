@@ -159,6 +159,18 @@ def test_select_keeps_to_its_budget_and_prefers_what_is_cheap(alloys):
     assert "more than the budget" in by_column.attrs["dropped"]["emt-1801"]
 
 
+def test_a_budget_buys_no_material_twice(alloys):
+    structures = list(load(alloys[100:120]).materials.structures())
+    candidates = {f"own-{number}": structure for number, structure in enumerate(structures)}
+    candidates |= {f"copy-{number}": structures[0].copy().perturb(1e-6, seed=number) for number in range(9)}
+    candidates["supercell"] = structures[1] * (2, 1, 1)
+    options = {"candidates": candidates, "target": "e_form", "strategy": VARIANCE}
+    chosen = al_workflows.select(alloys[:100], budget=1e6, **options)
+    assert len(chosen) == 20
+    assert chosen.attrs["dropped"]["supercell"] == "not a candidate, as it is a copy of a better pick"
+    assert len(chosen.attrs["dropped"]) == 10
+
+
 def test_select_passes_over_nonsense_and_renamed_copies(alloys):
     known = list(load(alloys[:100]).materials.structures())
     candidates = dict(
@@ -179,6 +191,12 @@ def test_select_passes_over_nonsense_and_renamed_copies(alloys):
         "crushed": "its cell is far too small for its atoms",
     }
     assert len(al_workflows.select(alloys[:100], keep_implausible=True, **options).attrs["dropped"]) == 2
+
+
+def test_labelled_materials_are_passed_over_when_only_their_features_are_given(alloys):
+    known = al_workflows.featurize(alloys[:100]).merge(alloys[["material_id", "e_form"]])
+    chosen = al_workflows.select(known, candidates=alloys[:120], target="e_form", n=20, strategy="random")
+    assert set(chosen["material_id"]) == set(alloys["material_id"][100:120])
 
 
 def test_caesium_is_not_nearly_empty():

@@ -24,7 +24,7 @@ from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_selector
 from al_workflows.selection.growing import Selector
 from al_workflows.selection.ranking import Ranking, Strategy
-from al_workflows.selection.screening import within_budget
+from al_workflows.selection.screening import repeats, within_budget
 from al_workflows.stores.archive import fit_key
 from al_workflows.stores.documents import FeatureSet, SelectionDoc, SplitDoc
 
@@ -97,13 +97,13 @@ def select_batch(
 ) -> SelectionDoc:
     """Choose among the candidates that are new and plausible. Their own labels, if any, are not read."""
     archive = current_archive()
-    key = fit_key("selection 3", split, candidates.dataset, candidates.method, strategy, batch, seed)
+    key = fit_key("selection 4", split, candidates.dataset, candidates.method, strategy, batch, seed)
     if found := archive.find(SelectionDoc, key):
         return found
     known = None if split is None else archive.get(SplitDoc, split)
     models = _models_fitted(strategy, known)
     offer = read_offer(archive, known, candidates, models, keep_implausible=batch.keep_implausible)
-    labelled, _, features, columns, facts, _, reasons = offer
+    labelled, _, features, columns, facts, compositions, reasons = offer
     strategy.check(labelled)
     if len(labelled.labels) < strategy.min_labels:
         raise InputError(
@@ -131,8 +131,14 @@ def select_batch(
 
     logger.info("Selecting among %s candidates by %s", f"{len(rows):,}", strategy.name)
     chosen = strategy.select(labelled, features[rows], n=n, rng=np.random.default_rng(seed), costs=costs)
-    taken = np.arange(n) if costs is None else within_budget(costs[chosen.positions], batch.budget or np.inf)
-    ranking = Ranking(rows[chosen.positions[taken]], chosen.scores[taken], np.zeros_like(taken))
+    picks, taken = rows[chosen.positions], np.arange(n)
+    again = repeats(np.asarray(features), compositions, picks)
+    if costs is not None and batch.budget is not None:
+        reasons[picks[again]] = "it is a copy of a better pick"
+        taken = taken[~again][within_budget(costs[chosen.positions[~again]], batch.budget)]
+    elif again.any():
+        logger.warning("%s of the %s picks are copies of better ones", f"{again.sum():,}", f"{n:,}")
+    ranking = Ranking(picks[taken], chosen.scores[taken], np.zeros_like(taken))
     return archive.put(
         SelectionDoc(
             key=key,

@@ -18,28 +18,38 @@ def feature_spread(*matrices: Floats) -> Floats:
     return spread
 
 
+def project(features: Floats, spread: Floats) -> Floats:
+    """Return points that a tree can search. To a fifth, their distances are root mean squares in spreads."""
+    shape = features.shape[1], _DIMENSIONS
+    projection = np.random.default_rng(0).normal(0, np.prod(shape) ** -0.5, shape) / spread[:, None]
+    with one_blas_thread():
+        points: Floats = features @ projection.astype(np.float32)
+    return points
+
+
+def find_chains(points: Floats, step: float) -> Ints:
+    """Number the chains of points whose steps are shorter than ``step``."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import KDTree
+
+    _, distinct, own = np.unique(row_hashes(points), return_index=True, return_inverse=True)
+    points = points[distinct]
+    _, nearest = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=step, workers=usable_cores())
+    rows, places = np.nonzero(nearest < len(points))
+    links = coo_array((np.ones(len(rows), bool), (rows, nearest[rows, places])), (len(points),) * 2)
+    chains: Ints = connected_components(links, directed=False)[1][own]
+    return chains
+
+
 def find_originals(features: Floats) -> Ints:
     """Return, for each row, the first row of its chain of near copies.
 
     A chain that would fill a fold is the data's own density, so each of its rows stands for itself.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial import KDTree
-
-    _, distinct, own = np.unique(row_hashes(features), return_index=True, return_inverse=True)
-    # A random projection keeps distances to about a fifth, and lets a tree search.
-    shape = features.shape[1], _DIMENSIONS
-    projection = np.random.default_rng(0).normal(0, np.prod(shape) ** -0.5, shape)
-    projection /= feature_spread(features)[:, None]
-    with one_blas_thread():
-        points = (features @ projection.astype(np.float32))[distinct]
-    _, nearest = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=_NEAR, workers=usable_cores())
-    rows, places = np.nonzero(nearest < len(points))
-    links = coo_array((np.ones(len(rows), bool), (rows, nearest[rows, places])), (len(points),) * 2)
-    chains = connected_components(links, directed=False)[1][own]
+    chains = find_chains(project(features, feature_spread(features)), _NEAR)
     _, firsts, sizes = np.unique(chains, return_index=True, return_counts=True)
-    return np.where(sizes[chains] <= _LARGEST_SHARE * len(own), firsts[chains], np.arange(len(own)))
+    return np.where(sizes[chains] <= _LARGEST_SHARE * len(chains), firsts[chains], np.arange(len(chains)))
 
 
 def shuffled_places(originals: Ints, rng: np.random.Generator) -> Ints:
