@@ -25,7 +25,7 @@ from al_workflows.dft.catalog import resolve_recipe
 from al_workflows.dft.makers import EmtRelaxMaker
 from al_workflows.dft.pwx import _require_convergence, band_gap
 from al_workflows.dft.recipe import CalculationError
-from al_workflows.dft.symmetry import Outline, space_group
+from al_workflows.dft.symmetry import space_group
 from al_workflows.dft.vasp import VaspRecipe
 
 
@@ -220,12 +220,30 @@ def test_references_are_ground_states():
 
 
 @pytest.mark.parametrize("structure", [SILICON, HEMATITE, MG2SI], ids=lambda each: each.reduced_formula)
-def test_an_outline_survives_what_the_matcher_forgives(structure):
-    other = structure * [[1, 1, 0], [0, 2, 0], [0, 1, 1]]
-    other.apply_strain([0.001, -0.001, 0]).scale_lattice(3 * structure.volume).perturb(0.002, seed=0)
-    assert StructureMatcher(0.01, 0.01, 0.5).fit(structure, other)
-    assert Outline.of(structure).resembles(Outline.of(other))
-    assert not Outline.of(structure).resembles(Outline.of(structure.copy().apply_strain([0.3, 0, 0])))
+def test_another_cell_of_a_crystal_shares_its_calculation_and_a_distortion_does_not(structure):
+    recast = structure * [[1, 1, 0], [0, 2, 0], [0, 1, 1]]
+    recast.apply_strain([0.001, -0.001, 0]).scale_lattice(3 * structure.volume).perturb(0.002, seed=0)
+    paired = structure * (2, 1, 1)
+    for site, shift in enumerate([0.03, -0.03]):
+        paired.translate_sites([site], [shift, 0, 0], frac_coords=False)
+    stretched = structure.copy().apply_strain([0.03, 0, 0])
+    given = {"a": structure, "recast": recast, "paired": paired, "stretched": stretched}
+    planned = al_workflows.label(given, recipe="vasp-mp", target="band_gap", dry_run=True).calculations
+    assert set(planned["material_id"]) == {"a", "paired", "stretched"}
+
+
+def test_the_orderings_of_an_alloy_are_told_apart_without_matching_every_pair(monkeypatch):
+    cell, rng = bulk("Cu", cubic=True) * (2, 2, 1), np.random.default_rng(0)
+    orderings = [
+        Structure(cell.cell[:], rng.permutation([29, 79] * 8).tolist(), cell.get_scaled_positions())
+        for _ in range(60)
+    ]
+    n_distinct = len(StructureMatcher(0.01, 0.01, 0.5).group_structures(orderings))
+    fit, pairs = StructureMatcher.fit, []
+    monkeypatch.setattr(StructureMatcher, "fit", lambda *given: pairs.append(given) or fit(*given))
+    planned = al_workflows.label(orderings, recipe="vasp-mp", target="band_gap", dry_run=True).calculations
+    assert len(planned) == n_distinct < 60
+    assert len(pairs) < 120
 
 
 def test_a_gap_is_counted_in_electrons():

@@ -8,6 +8,7 @@ from itertools import permutations
 from pymatgen.analysis.structure_matcher import StructureMatcher
 from pymatgen.core import Structure
 
+from al_workflows.dft.lookalikes import Lookalikes
 from al_workflows.dft.symmetry import space_group
 from al_workflows.errors import InputError
 from al_workflows.features.elements import PROPERTIES, element_data
@@ -16,15 +17,15 @@ MAX_CANDIDATES = 1_000_000
 
 
 class _Distinct:
-    """Structures seen so far. Only those of one formula and space group need the slow comparison."""
+    """Structures seen so far. Only lookalikes of one formula and space group need the slow comparison."""
 
-    def __init__(self) -> None:
-        self.seen: dict[object, list[Structure]] = defaultdict(list)
+    def __init__(self, *, anonymous: bool = False) -> None:
+        self.seen: dict[object, Lookalikes[None]] = defaultdict(lambda: Lookalikes(anonymous=anonymous))
 
     def add(self, structure: Structure, kind: object, same: Callable[[Structure, Structure], object]) -> bool:
-        if any(same(structure, other) for other in self.seen[kind]):
+        if any(same(structure, other) for other, _ in self.seen[kind].nearest(structure)):
             return False
-        self.seen[kind].append(structure)
+        self.seen[kind].add(structure.copy, None)
         return True
 
 
@@ -41,7 +42,7 @@ def substitute(
     scaled by the volumes of the elements' own crystals.
     """
     matcher = StructureMatcher()
-    prototypes = _Distinct()
+    prototypes = _Distinct(anonymous=True)
     made = _Distinct()
     palette, parents = sorted({*elements} - {*keep}), []
 
@@ -52,7 +53,7 @@ def substitute(
         )
 
     for structure in known:
-        made.add(structure, (structure.reduced_formula, space_group(structure)), lambda *_: False)
+        made.seen[structure.reduced_formula, space_group(structure)].add(structure.copy, None)
     for name, structure in structures:
         swapped = sorted({*structure.symbol_set} - {*keep})
         if not 0 < len(swapped) <= len(palette):

@@ -3,13 +3,11 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import spglib
 from pymatgen.core import Structure
-
-from al_workflows.arrays import Floats
 
 
 def space_group(structure: Structure) -> int | None:
@@ -39,25 +37,6 @@ def standard_primitive(structure: Structure) -> Structure:
     return Structure(
         lattice, (kinds // 2).tolist(), coords, site_properties={"magmom": (1 - 2 * (kinds % 2)).tolist()}
     )
-
-
-class Outline(NamedTuple):
-    """The size and proportions of a primitive cell: enough to tell most polymorphs apart without matching."""
-
-    n_sites: int
-    edges: Floats
-    """The three shortest, at unit volume."""
-
-    @classmethod
-    def of(cls, structure: Structure) -> Self:
-        """Reduce a structure as pymatgen's matcher does."""
-        primitive = structure.get_reduced_structure().get_primitive_structure()
-        edges = np.sort(primitive.lattice.get_niggli_reduced_lattice().abc)
-        return cls(len(primitive), edges / np.cbrt(primitive.volume))
-
-    def resembles(self, other: Self) -> bool:
-        """Whether the two could match with lengths within 1 % and angles within half a degree."""
-        return self.n_sites == other.n_sites and np.allclose(self.edges, other.edges, rtol=0.05)
 
 
 def _ask(function: Callable[..., Any], cell: Any, **options: Any) -> Any:

@@ -11,12 +11,14 @@ from pymatgen.core import Composition, Structure
 
 from al_workflows.dft import ground_states
 from al_workflows.dft.catalog import GivenLabels, settings_text
+from al_workflows.dft.lookalikes import Lookalikes
 from al_workflows.dft.recipe import Recipe
-from al_workflows.dft.symmetry import Outline
 from al_workflows.errors import InputError
 from al_workflows.materials import site_cost
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.dft_documents import CalculationDoc, CellDoc, Order
+
+_MAY_MATCH = 0.05  # the fingerprints of cells that the matcher accepts differ by up to about 0.02
 
 
 def check_recipe(recipe: Recipe, elements: Collection[str], targets: Sequence[str]) -> None:
@@ -47,11 +49,13 @@ class Planner:
         )
         self.planned: dict[str, CalculationDoc] = {}
         """What the accepted orders still have to calculate."""
-        self._families: dict[str, list[CalculationDoc]] = {}
-        self._outlines: dict[str, Outline] = {}
+        self._met: dict[str, CalculationDoc] = {}
+        self._families: dict[str, Lookalikes[CalculationDoc]] = {}
         relaxes = isinstance(recipe, GivenLabels) or recipe.relaxes
-        tolerance = 0.01 if relaxes else 1e-4
-        self._matcher = StructureMatcher(tolerance, tolerance, 50 * tolerance, scale=relaxes)
+        self._tolerance = tolerance = 0.01 if relaxes else 1e-4
+        self._matcher = StructureMatcher(
+            tolerance, tolerance, 50 * tolerance, primitive_cell=False, scale=relaxes
+        )
         archive.store.docs_store.ensure_index("family")
 
     def quote(self, material_id: str, structure: Structure) -> tuple[Order, list[CalculationDoc]]:
@@ -111,23 +115,31 @@ class Planner:
         rest = recipe.fingerprint(structure.symbol_set) if isinstance(recipe, Recipe) else self.targets
         family = make_key("calculation 1", settings_text(recipe), rest, formula, spins)
         if family not in self._families:
-            stored = self.archive.search(CalculationDoc, family=family)
-            self._families[family] = [doc.without_failures() if self.retrying else doc for doc in stored]
-        cell, relatives = CellDoc.of(structure), self._families[family]
-        found = next((doc for doc in relatives if doc.start == cell), None) or next(
-            (doc for doc in relatives if self._is_same(cell, doc.start) or self._is_same(cell, doc.final)),
-            None,
-        )
-        if found is None:
-            found = self._new(name, structure, recipe, family)
-            relatives.append(found)
-        return found
+            self._families[family] = Lookalikes()
+            for doc in self.archive.search(CalculationDoc, family=family):
+                self._meet(doc.without_failures() if self.retrying else doc)
+        if found := self._met.get(_calculation_key(family, CellDoc.of(structure))):
+            return found
+        for other, doc in self._families[family].nearest(structure, within=_MAY_MATCH):
+            if self._matcher.fit(self._primitive(structure), self._primitive(other)):
+                return doc
+        return self._meet(self._new(name, structure, recipe, family))
+
+    def _meet(self, doc: CalculationDoc) -> CalculationDoc:
+        self._met[doc.key] = doc
+        for cell in filter(None, (doc.start, doc.final)):
+            self._families[doc.family].add(cell.structure, doc)
+        return doc
+
+    def _primitive(self, structure: Structure) -> Structure:
+        """The matcher's own reduction, to 0.25 Å, would take a distorted supercell for its parent."""
+        return structure.get_reduced_structure().get_primitive_structure(2 * self._tolerance)
 
     @staticmethod
     def _new(name: str, structure: Structure, recipe: Recipe | GivenLabels, family: str) -> CalculationDoc:
         cell = CellDoc.of(structure)
         return CalculationDoc(
-            key=make_key("calculation", family, cell.model_dump()),
+            key=_calculation_key(family, cell),
             family=family,
             recipe=recipe.name,
             settings=settings_text(recipe),
@@ -137,15 +149,9 @@ class Planner:
             cost=float(site_cost(len(structure))),
         )
 
-    def _is_same(self, one: CellDoc, other: CellDoc | None) -> bool:
-        if other is None or not self._outline(one).resembles(self._outline(other)):
-            return False
-        return bool(self._matcher.fit(one.structure(), other.structure()))
 
-    def _outline(self, cell: CellDoc) -> Outline:
-        if (text := cell.model_dump_json()) not in self._outlines:
-            self._outlines[text] = Outline.of(cell.structure())
-        return self._outlines[text]
+def _calculation_key(family: str, cell: CellDoc) -> str:
+    return make_key("calculation", family, cell.model_dump())
 
 
 def stored_recipe(doc: CalculationDoc) -> Recipe:
