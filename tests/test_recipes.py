@@ -301,6 +301,24 @@ def test_cutoffs_and_spin_follow_the_elements(espresso):
     )["pw.in"].replace("  ", "").replace("(1)", "(2)").replace(")=", ") =")
 
 
+def test_a_users_variables_reach_pw_x(espresso):
+    def planned(**parameters):
+        cells = [HEMATITE, HEMATITE.copy().apply_strain(0.02)]
+        return al_workflows.label(
+            cells, recipe={"name": "qe-pbe", "parameters": parameters}, target="band_gap", dry_run=True
+        )
+
+    relaxed = planned(SYSTEM={"Degauss": 0.002}, ecutwfc=100, nspin=1, calculation="vc-relax")
+    text = " ".join(relaxed.inputs["pw.in"].split())
+    assert all(words in text for words in ("degauss = 0.002", "ecutrho = 1200", "nspin = 1", "'vc-relax'"))
+    assert len(relaxed.calculations) == 1
+    assert len(planned(calculation="scf").calculations) == 2
+    with pytest.raises(InputError, match="Did you mean 'degauss'"):
+        planned(degaus=0.01)
+    with pytest.raises(InputError, match="sets starting_magnetization itself"):
+        planned(**{"starting_magnetization(1)": 1})
+
+
 def test_a_real_campaign_with_quantum_espresso(espresso):
     structures = {"Mg2Si": MG2SI, "Si": SILICON}
     settings = {

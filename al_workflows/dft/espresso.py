@@ -15,7 +15,7 @@ import numpy as np
 from pymatgen.core import Element, Structure
 
 from al_workflows.dft.ground_states import is_gas_reference
-from al_workflows.dft.pwx import PwMaker, pw_command
+from al_workflows.dft.pwx import PwMaker, flat_variables, pw_command
 from al_workflows.dft.recipe import Outcome, Recipe, Run, packaged_table
 from al_workflows.dft.symmetry import standard_primitive
 from al_workflows.errors import InputError, first_few
@@ -55,9 +55,19 @@ class EspressoPBE(Recipe):
     pseudopotentials: dict[str, str] = field(default_factory=dict)
     """Each element's file in ``ESPRESSO_PSEUDO``; needed only where that folder has several."""
 
+    def __post_init__(self) -> None:
+        variables = flat_variables(self.parameters)
+        if variables.get("calculation") == "vc-relax":  # the default, which a strained cell must not get
+            del variables["calculation"]
+        object.__setattr__(self, "parameters", variables)
+
+    @property
+    def relaxes(self) -> bool:
+        return not self.parameters.keys() & {"calculation", "cell_dofree"}
+
     def for_elements(self, elements: Collection[str]) -> Self:
         """Fix the cutoffs at the highest that the elements need, so that the references share them."""
-        if "ecutwfc" in self.parameters:
+        if self.parameters.keys() >= {"ecutwfc", "ecutrho"}:
             return self
         found = {element: self._pseudopotential(element) for element in sorted(elements)}
         if unknown := [pseudo.file for pseudo in found.values() if pseudo.cutoffs is None]:
@@ -66,6 +76,8 @@ class EspressoPBE(Recipe):
                 "file in ESPRESSO_PSEUDO, or set ecutwfc and ecutrho in the recipe's parameters"
             )
         waves, density = np.max([pseudo.cutoffs or () for pseudo in found.values()], axis=0).tolist()
+        # pw.x's own ratio of 4 is too low for an ultrasoft pseudopotential.
+        density *= self.parameters.get("ecutwfc", waves) / waves
         return replace(self, parameters={"ecutwfc": waves, "ecutrho": density} | self.parameters)
 
     def fingerprint(self, elements: Collection[str]) -> object:

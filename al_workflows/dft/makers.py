@@ -32,7 +32,10 @@ class MakerRecipe(Recipe):
     """Any Maker whose ``make(structure)`` ends in a task document of atomate2. No correction is applied."""
 
     maker: Maker
-    relaxes: ClassVar[bool] = False
+
+    @property
+    def relaxes(self) -> bool:
+        return False
 
     def calculate(self, structure: Structure, run: Run) -> Outcome:
         task = run(self.maker.make(structure))
@@ -61,7 +64,10 @@ class Emt(MakerRecipe):
     name: str = "emt"
     maker: Maker = field(default_factory=EmtRelaxMaker)
     labels: ClassVar[tuple[str, ...]] = ("e_form", "bulk_modulus")
-    relaxes: ClassVar[bool] = True
+
+    @property
+    def relaxes(self) -> bool:
+        return True
 
     def check_installed(self, elements: Collection[str]) -> None:
         self.require(elements, EMT_ELEMENTS, "parameters")

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 from ase import Atoms
 from ase.io.espresso import write_espresso_in
+from ase.io.espresso_namelist.keys import ALL_KEYS
 from ase.units import Bohr, GPa, Hartree
 from jobflow import Maker, job
 from pydantic import BaseModel, Field
@@ -21,9 +23,13 @@ from pymatgen.core import Structure
 
 from al_workflows.arrays import Floats
 from al_workflows.dft.recipe import CalculationError, mean_normal
+from al_workflows.errors import InputError, require_known
 
 _MIN_GAP = 0.01  # eV
 _NOISE_IN_FORCE, _NOISE_IN_STRESS = 1e-3, 3.0  # Ry/Bohr and kbar; they leave under 1 meV/atom in a solid
+_FIXED = {"outdir": "scratch", "prefix": "pwscf", "disk_io": "nowf", "tstress": True, "tprnfor": True}
+_NOT_THE_USERS = {*_FIXED, "pseudo_dir", "ibrav", "nat", "ntyp", "starting_magnetization"}
+_VARIABLES = [name for names in ALL_KEYS["pw"].values() for name in names]
 
 
 class PwTask(BaseModel):
@@ -42,6 +48,18 @@ def pw_command() -> list[str]:
     return shlex.split(os.environ.get("ALW_PW_COMMAND") or "pw.x")
 
 
+def flat_variables(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a user's variables, given flat or by namelist. Refuse those that would be dropped unseen."""
+    flat: dict[str, Any] = {}
+    for name, value in parameters.items():
+        flat |= flat_variables(value) if isinstance(value, Mapping) else {name.lower(): value}
+    names = [name.partition("(")[0] for name in flat]
+    require_known("pw.x variable", names, _VARIABLES)
+    if taken := sorted(_NOT_THE_USERS.intersection(names)):
+        raise InputError(f"the recipe sets {taken[0]} itself: remove it from the parameters")
+    return flat
+
+
 @dataclass
 class PwMaker(Maker):
     """Run ``pw.x`` in the current folder, with the pseudopotentials in ``ESPRESSO_PSEUDO``."""
@@ -58,15 +76,15 @@ class PwMaker(Maker):
             structure.atomic_numbers,
             cell=structure.lattice.matrix,
             scaled_positions=structure.frac_coords,
-            magmoms=structure.site_properties.get("magmom"),
+            # ASE would turn the spin on again.
+            magmoms=None if self.parameters.get("nspin") == 1 else structure.site_properties.get("magmom"),
             pbc=True,
         )
-        fixed = {"outdir": "scratch", "disk_io": "nowf", "tstress": True, "tprnfor": True}
         text = io.StringIO()
         write_espresso_in(
             text,
             atoms,
-            self.parameters | fixed,
+            self.parameters | _FIXED,
             self.pseudopotentials,
             kpts=self.mesh,
             crystal_coordinates=True,

@@ -42,8 +42,11 @@ class Recipe(MSONable, ABC):
 
     name: str
     labels: ClassVar[tuple[str, ...]] = ("e_form", "band_gap", "bulk_modulus")
-    relaxes: ClassVar[bool] = True
-    """Whether cells that differ only in scale end at the same labels."""
+
+    @property
+    def relaxes(self) -> bool:
+        """Whether cells that differ only in scale end at the same labels."""
+        return True
 
     @abstractmethod
     def calculate(self, structure: Structure, run: Run) -> Outcome:
