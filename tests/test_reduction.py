@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from ase.build import bulk
 from small import BOOSTER, ERROR, VARIANCE
 
 import al_workflows
@@ -167,7 +168,7 @@ def test_a_budget_buys_no_material_twice(alloys):
     options = {"candidates": candidates, "target": "e_form", "strategy": VARIANCE}
     chosen = al_workflows.select(alloys[:100], budget=1e6, **options)
     assert len(chosen) == 20
-    assert chosen.attrs["dropped"]["supercell"] == "not a candidate, as it is a copy of a better pick"
+    assert chosen.attrs["dropped"]["supercell"] == "not a candidate, as it has the features of a better pick"
     assert len(chosen.attrs["dropped"]) == 10
 
 
@@ -191,6 +192,15 @@ def test_select_passes_over_nonsense_and_renamed_copies(alloys):
         "crushed": "its cell is far too small for its atoms",
     }
     assert len(al_workflows.select(alloys[:100], keep_implausible=True, **options).attrs["dropped"]) == 2
+
+
+def test_another_stacking_is_no_copy_although_its_descriptors_are_the_same():
+    cubic, hexagonal = bulk("Cu", "fcc", a=3.6), bulk("Cu", "hcp", a=3.6 / 2**0.5)
+    np.testing.assert_allclose(*al_workflows.featurize([cubic, hexagonal]).iloc[:, 1:].to_numpy(), atol=1e-6)
+    known = pd.DataFrame({"material_id": ["fcc"], "structure": [cubic], "e_form": [0.0]})
+    candidates = {"hcp": hexagonal, "supercell": cubic * (2, 1, 1)}
+    chosen = al_workflows.select(known, candidates=candidates, target="e_form", n=1)
+    assert (list(chosen["material_id"]), list(chosen.attrs["dropped"])) == (["hcp"], ["supercell"])
 
 
 def test_labelled_materials_are_passed_over_when_only_their_features_are_given(alloys):

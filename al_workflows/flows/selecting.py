@@ -134,10 +134,10 @@ def select_batch(
     picks, taken = rows[chosen.positions], np.arange(n)
     again = repeats(np.asarray(features), compositions, picks)
     if costs is not None and batch.budget is not None:
-        reasons[picks[again]] = "it is a copy of a better pick"
+        reasons[picks[again]] = "it has the features of a better pick"
         taken = taken[~again][within_budget(costs[chosen.positions[~again]], batch.budget)]
     elif again.any():
-        logger.warning("%s of the %s picks are copies of better ones", f"{again.sum():,}", f"{n:,}")
+        logger.warning("%s of the %s picks have the features of better ones", f"{again.sum():,}", f"{n:,}")
     ranking = Ranking(picks[taken], chosen.scores[taken], np.zeros_like(taken))
     return archive.put(
         SelectionDoc(
