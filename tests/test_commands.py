@@ -181,6 +181,7 @@ def assert_one_message(result, expected):
         ("train few.parquet --target e_form -o m", "at least 5 are needed"),
         ("select alloys.parquet --candidates few.parquet --target e_form -o a.csv", "only 0 of the 4"),
         ("select demo --candidates demo --target e_form --strategy prune -o a.csv", "needs every label"),
+        ("overlap a:qbc a:prune --fraction 0.1 --count 5", "only one of fraction and count"),
         ("predict old.csv alloys.parquet -o a.csv", "not a model"),
     ],
 )

@@ -126,6 +126,8 @@ def overlap(
         ``material_id``, ``first_rank`` and ``second_rank``. ``attrs["sizes"]`` holds the subsets' sizes.
     """
     check_output(output)
+    if fraction is not None and count is not None:
+        raise InputError("give only one of fraction and count")
     heads = []
     with open_archive(workspace, must_exist=True) as archive:
         for side, given in (("first", first), ("second", second)):
