@@ -120,9 +120,11 @@ class Planner:
                 self._meet(doc.without_failures() if self.retrying else doc)
         if found := self._met.get(_calculation_key(family, CellDoc.of(structure))):
             return found
-        for other, doc in self._families[family].nearest(structure, within=_MAY_MATCH):
-            if self._matcher.fit(self._primitive(structure), self._primitive(other)):
-                return doc
+        if near := list(self._families[family].nearest(structure, within=_MAY_MATCH)):
+            own = self._primitive(structure)
+            for other, doc in near:
+                if self._matcher.fit(own, self._primitive(other)):
+                    return doc
         return self._meet(self._new(name, structure, recipe, family))
 
     def _meet(self, doc: CalculationDoc) -> CalculationDoc:
