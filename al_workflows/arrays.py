@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.signedinteger[Any]]
 Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
 
 
 def matrix_to_column(matrix: Floats) -> pa.Array:

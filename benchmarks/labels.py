@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from kept_rounds import LARGEST_SIZE, NotKeptError, rank_rival
 from scipy.stats import gmean
-from tasks import TASKS, load_task, size_at
+from tasks import JUDGE, TASKS, load_task, size_at
 
 from al_workflows.evaluation.curves import head_size
 from al_workflows.models.catalog import ENSEMBLE, resolve_model
@@ -25,7 +25,7 @@ RIVAL_SIZES = [*OUR_SIZES, LARGEST_SIZE]
 
 
 def compare(name: str, seed: int, options: argparse.Namespace) -> dict[str, float]:
-    task, judge = load_task(name, seed), resolve_model(options.judge)
+    task, judge = load_task(name, seed), resolve_model(options.judge or JUDGE)
     size = len(task.materials)
     shuffled = rank(resolve_strategy("random"), task.pool, seed=seed).positions
     whole, _ = task.rmses(shuffled, 1, judge)
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("--strategies", nargs="+", default=list(RIVAL_OF), choices=RIVAL_OF)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--repeats", type=int, default=1, help="seeds of our strategies on each seed's split")
-    parser.add_argument("--judge", default="xgb-single")
+    parser.add_argument("--judge", help="a model's name; by default XGBoost with the settings of xgb-single")
     parser.add_argument("--run-rivals", action="store_true", help="run and keep the rounds that are missing")
     options = parser.parse_args()
     runs = pd.DataFrame(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from harness import data_file
+from xgboost import XGBRegressor
 
 import al_workflows
 from al_workflows.evaluation.curves import head_size, measure
@@ -19,6 +20,8 @@ from al_workflows.selection.ranking import Pool
 from al_workflows.sources.loading import load, load_ids
 from al_workflows.sources.names import match_old_ids
 
+# XGBoost itself grows these trees, so the judge shares no code with our strategies' guides.
+JUDGE = ModelSpec.from_estimator(XGBRegressor(**XGB_SINGLE.params, n_jobs=1))
 TASKS = {
     "jarvis-e_form": ("jarvis_2021_sample", "e_form"),
     "jarvis-band_gap": ("jarvis_2021_sample", "band_gap"),
@@ -36,7 +39,7 @@ class Task(NamedTuple):
     id_test: Pool
     ood_test: Pool
 
-    def rmses(self, order: np.ndarray, fraction: float, model: ModelSpec = XGB_SINGLE) -> tuple[float, float]:
+    def rmses(self, order: np.ndarray, fraction: float, model: ModelSpec = JUDGE) -> tuple[float, float]:
         """Return the ID and OOD RMSE of a model fitted on the head of an order; NaN without an OOD set."""
         rows = np.sort(order[: head_size(fraction, len(self.pool.labels))])
         fitted = model.fit(self.pool.features[rows], self.pool.labels[rows], seed=0)

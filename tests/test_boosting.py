@@ -9,6 +9,7 @@ from al_workflows.models.state import from_arrays, to_arrays
 X = np.random.default_rng(0).normal(size=(5000, 20))
 Y = 5 + X.sum(axis=1)
 FOUR_TREES = XGB.with_params({"n_estimators": 5})
+BY_XGBOOST = BOOSTER.with_params({"max_bin": 256})
 
 
 def covers(booster):
@@ -23,7 +24,7 @@ def test_a_fit_takes_threads_by_its_rows(n_rows, threads, monkeypatch):
     monkeypatch.setattr(XGBRegressor, "fit", lambda self, *data: used.append(self.n_jobs) or fit(self, *data))
     own, *_ = [
         spec.fit(X[:n_rows], Y[:n_rows], seed=0)
-        for spec in (BOOSTER, BOOSTER.with_params({"n_jobs": 1}), BOOSTER.with_params({"n_jobs": -1}))
+        for spec in (BY_XGBOOST, *(BY_XGBOOST.with_params({"n_jobs": jobs}) for jobs in (1, -1)))
     ]
     assert (used, own.estimator.n_jobs) == ([threads, 1, threads], 3)
 
@@ -32,7 +33,7 @@ def test_a_fit_takes_threads_by_its_rows(n_rows, threads, monkeypatch):
 @pytest.mark.parametrize(
     "spec",
     [
-        BOOSTER,
+        BY_XGBOOST,
         FOUR_TREES,
         BOOSTER.with_params({"objective": "reg:pseudohubererror"}),
         BOOSTER.with_params({"sampling_method": "gradient_based"}),
@@ -55,7 +56,7 @@ def test_each_of_a_rounds_four_trees_has_its_own_sample(n_rows):
     assert not np.array_equal(first, second)
 
 
-@pytest.mark.parametrize("spec", [BOOSTER, FOUR_TREES])
+@pytest.mark.parametrize("spec", [BY_XGBOOST, FOUR_TREES])
 def test_with_every_row_drawn_the_model_is_xgboosts_own(spec):
     spec = spec.with_params({"subsample": 1 - 1e-7, "colsample_bytree": 1, "colsample_bylevel": 1})
     expected = XGBRegressor(**spec.params | {"subsample": 1}).fit(X, Y).predict(X)

@@ -12,27 +12,40 @@ import numpy as np
 from al_workflows.arrays import Floats
 from al_workflows.parallel import usable_cores
 
-_ROWS_PER_THREAD = 1000
+_ROWS_PER_THREAD, _ROWS_PER_XGBOOST_THREAD = 8000, 1000
 _XGBOOSTS_LEARNING_RATE = 0.3
 
 
-def useful_threads(n_rows: int) -> int:
+def useful_threads(n_rows: int, rows_per_thread: int = _ROWS_PER_THREAD) -> int:
     """Return how many threads a fit can use. More only wait for each other, far longer if a core is busy."""
-    return max(1, min(usable_cores(), n_rows // _ROWS_PER_THREAD))
+    return max(1, min(usable_cores(), n_rows // rows_per_thread))
 
 
-def fit_booster(booster: Any, features: Floats, labels: Floats) -> None:
-    """Fit an ``XGBRegressor``. It keeps its own ``n_jobs``, as it may be asked about a far larger pool."""
-    threads = useful_threads(len(labels))
-    changes: dict[str, Any] = {"n_jobs": booster.n_jobs if 0 < booster.n_jobs < threads else threads}
+def fit_booster(booster: Any, params: dict[str, Any], features: Floats, labels: Floats) -> None:
+    """Fit an ``XGBRegressor`` made from ``params``. It keeps its ``n_jobs``, for predicting a larger pool."""
+    from al_workflows.models.tree_growing import Growth, grow_model
+
+    most = booster.n_jobs if booster.n_jobs > 0 else usable_cores()
+    if (growth := Growth.of(params)) and np.isfinite(features.sum(dtype=float) + labels.sum()):
+        model = grow_model(booster, growth, features, labels, threads=min(most, useful_threads(len(labels))))
+    else:
+        model = _fit_by_xgboost(booster, features, labels, most)
+    booster.load_model(model)
+
+
+def _fit_by_xgboost(booster: Any, features: Floats, labels: Floats, most_threads: int) -> bytearray:
+    changes: dict[str, Any] = {
+        "n_jobs": min(most_threads, useful_threads(len(labels), _ROWS_PER_XGBOOST_THREAD))
+    }
     samples_rows = (booster.subsample or 1) < 1 and booster.sampling_method != "gradient_based"
     # A smaller fit has one thread anywhere, and an objective in Python would slow it by a quarter.
-    if samples_rows and len(labels) >= 2 * _ROWS_PER_THREAD:
+    if samples_rows and len(labels) >= 2 * _ROWS_PER_XGBOOST_THREAD:
         changes |= (
             _own_sampling(booster, labels) if booster.objective == "reg:squarederror" else {"n_jobs": 1}
         )
     twin = type(booster)(**booster.get_params() | changes).fit(features, labels)
-    booster.load_model(twin.get_booster().save_raw("ubj"))
+    model: bytearray = twin.get_booster().save_raw("ubj")
+    return model
 
 
 def _own_sampling(booster: Any, labels: Floats) -> dict[str, Any]:
