@@ -344,7 +344,8 @@ def test_aluminium_has_no_gap_and_iron_is_magnetic(espresso):
     }
     iron = al_workflows.label([bulk("Fe", a=2.84)], recipe=quick, target="band_gap").iloc[0]
     assert (iron["band_gap"], iron["magnetization"]) == (0, pytest.approx(2.2, abs=0.4))
-    aluminium = al_workflows.label([bulk("Al")], recipe="qe-pbe", target="band_gap,bulk_modulus").iloc[0]
+    coarse = {"name": "qe-pbe", "k_spacing": 0.35}
+    aluminium = al_workflows.label([bulk("Al")], recipe=coarse, target="band_gap,bulk_modulus").iloc[0]
     assert (aluminium["band_gap"], aluminium["bulk_modulus"]) == (0, pytest.approx(78, abs=8))
 
 
