@@ -80,18 +80,20 @@ def _grow(
     per_level = max(1, int(growth.colsample_bylevel * per_tree))
     parts = slices(per_level, math.ceil(per_level / threads))
     errors, blank = errors.astype(float), unsplit_nodes(growth.max_depth).tobytes()
+    # The same seed offers the same features whatever the rows, so held-out fits err like the final one.
+    for_rows, for_features = rng.spawn(2)
     with ThreadPoolExecutor(threads) as helpers:
         for _ in range(growth.n_estimators):
             unit = float(np.abs(errors).sum()) / 2**30 or 1.0  # no sum outgrows its 32 bits
             l1, l2 = penalties = growth.reg_alpha / unit, float(growth.reg_lambda)
             sums = (np.rint(errors / unit).astype(np.int64) << 32) + 1
-            sums *= rng.random(n_rows, np.float32) < growth.subsample
-            offered = np.tile(rng.permutation(width)[:per_tree], (growth.max_depth, 1))
+            sums *= for_rows.random(n_rows, np.float32) < growth.subsample
+            offered = np.tile(for_features.permutation(width)[:per_tree], (growth.max_depth, 1))
 
             tree, first, end = np.frombuffer(bytearray(blank), NODE), 0, 1
             tree["sum"][0] = sums.sum()
             places, slots = np.zeros((2, n_rows), np.uint8)
-            for features in np.sort(rng.permuted(offered, axis=1)[:, :per_level]):
+            for features in np.sort(for_features.permuted(offered, axis=1)[:, :per_level]):
                 level = tree[first:end]
                 find = partial(find_cuts, columns, growth.max_bin, level, slots, sums, penalties)
                 others = helpers.map(find, [features[part] for part in parts[1:]])
