@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -106,6 +107,18 @@ def test_each_format_gives_the_same_materials(structures, name, monkeypatch):
     monkeypatch.setattr(json_files, "_CHUNK", 300)
     WRITERS[name](name, structures)
     assert_holds(name, structures)
+
+
+def test_lists_joined_in_one_file_are_all_read(structures):
+    parts = (dicts(structures)[rows].to_json(orient="records") for rows in (slice(2), slice(2, 3)))
+    Path("joined.json").write_text("\n".join(parts))
+    assert_holds("joined.json", structures)
+
+
+def test_a_zipped_folder_with_one_file(structures):
+    Path("release").mkdir()
+    dicts(structures).to_json("release/data.json", orient="records")
+    assert_holds(shutil.make_archive("data.json", "zip", base_dir="release"), structures)
 
 
 def test_an_ase_database_and_python_objects(structures):

@@ -27,17 +27,17 @@ def json_records(path: Path) -> Iterator[Record]:
 
 
 def _values(file: IO[str]) -> Iterator[Any]:
-    """Yield the items of a top-level list, or else each top-level value.
+    """Yield each top-level value or, if it is a list, its items.
 
     The streaming parsers on PyPI refuse the NaN that JARVIS and pandas write.
     """
     decode = json.JSONDecoder().raw_decode
-    text = file.read(_CHUNK).lstrip()
-    position = in_list = int(text.startswith("["))
+    text, position, in_list = "", 0, False
     while True:
         position = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
-        if in_list and text.startswith("]", position):
-            return
+        if text.startswith("]" if in_list else "[", position):
+            position, in_list = position + 1, not in_list
+            continue
         try:
             value, position = decode(text, position)
         except json.JSONDecodeError:

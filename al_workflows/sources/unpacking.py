@@ -38,7 +38,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
                 yield file
             return
         with zipfile.ZipFile(path) as archive:
-            names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+            names = [name for name in archive.namelist() if name[-1:] != "/" and "__MACOSX" not in name]
             if len(names) != 1:
                 raise InputError(f"{path} holds {len(names)} files, not one: unpack it first")
             with archive.open(names[0]) as member:
