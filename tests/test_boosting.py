@@ -63,8 +63,9 @@ def test_with_every_row_drawn_the_model_is_xgboosts_own(spec):
     np.testing.assert_allclose(spec.fit(X, Y, seed=0).predict(X), expected, atol=1e-4)
 
 
-def test_a_fitted_booster_shows_its_own_parameters_and_can_be_saved():
-    fitted = FOUR_TREES.fit(X, Y, seed=0)
-    assert FOUR_TREES.params.items() <= fitted.estimator.get_params().items()
-    loaded = from_arrays(FOUR_TREES, to_arrays(fitted, ""), "", 20)
+@pytest.mark.parametrize("spec", [BOOSTER, FOUR_TREES])
+def test_a_fitted_booster_shows_its_own_parameters_and_can_be_saved(spec):
+    fitted = spec.fit(X, Y, seed=0)
+    assert spec.params.items() <= fitted.estimator.get_params().items()
+    loaded = from_arrays(spec, to_arrays(fitted, ""), "", 20)
     np.testing.assert_array_equal(loaded.predict(X), fitted.predict(X))

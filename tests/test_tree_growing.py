@@ -11,7 +11,6 @@ from al_workflows.models import boosting
 from al_workflows.models.binning import bin_features
 from al_workflows.models.catalog import MODELS, XGB_FAST, XGB_SMALL
 from al_workflows.models.spec import BOOSTING
-from al_workflows.models.state import from_arrays, to_arrays
 from al_workflows.models.tree_growing import Growth
 
 RNG = np.random.default_rng(0)
@@ -38,7 +37,7 @@ def test_without_sampling_the_fit_is_xgboosts(n_rows, width, changes):
     np.testing.assert_allclose(spec.fit(features, labels, seed=0).predict(features), expected, atol=1e-4)
 
 
-def test_xgboost_reads_the_same_gains_covers_and_contributions_from_our_trees():
+def test_xgboost_reads_the_same_gains_covers_and_importances_from_our_trees():
     spec, features = BOOSTER.with_params(UNSAMPLED | {"max_depth": 3}), np.round(X)
     ours, theirs = spec.fit(features, Y, seed=0).estimator, XGBRegressor(**spec.params).fit(features, Y)
     for column in ("Gain", "Cover"):
@@ -104,14 +103,6 @@ def test_one_wild_label_leaves_the_others_their_precision():
     labels = np.append(0.5 * features[:-1, 0], 1e5)
     predictions = XGB_FAST.fit(features, labels, seed=0).predict(features)
     np.testing.assert_allclose(predictions[:-1], labels[:-1], atol=0.01)
-
-
-def test_a_fit_shows_its_own_parameters_and_can_be_saved():
-    fitted = BOOSTER.fit(X, Y, seed=0)
-    assert BOOSTER.params.items() <= fitted.estimator.get_params().items()
-    np.testing.assert_array_equal(
-        from_arrays(BOOSTER, to_arrays(fitted, ""), "", 41).predict(X), fitted.predict(X)
-    )
 
 
 @given(
