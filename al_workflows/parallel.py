@@ -1,10 +1,15 @@
 """Compiled kernels, and the threads that run them."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
+from threading import Lock
 from typing import Any, cast
+
+_LOCK, _BLAS_LIMITS = Lock(), ExitStack()
+_n_limiting_blas = _n_sharing_cores = 0
 
 
 def kernel[Function: Callable[..., object]](function: Function) -> Function:
@@ -28,22 +33,49 @@ def _compile[Function: Callable[..., object]](function: Function, **options: Any
     return cast(Function, njit(cache=True, nogil=True, error_model="numpy", **options)(function))
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Hold BLAS to one thread, since its rounding, and so a ranking, would depend on their number."""
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, since its rounding, and so a ranking, would depend on their number.
+
+    The limit is the whole process's, so only the last thread to leave lifts it.
+    """
     from threadpoolctl import threadpool_limits
 
-    limits: AbstractContextManager[object] = threadpool_limits(1, user_api="blas")
-    return limits
+    global _n_limiting_blas
+    with _LOCK:
+        _BLAS_LIMITS.enter_context(threadpool_limits(1, user_api="blas"))
+        _n_limiting_blas += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _n_limiting_blas -= 1
+            if not _n_limiting_blas:
+                _BLAS_LIMITS.close()
+
+
+@contextmanager
+def sharing_cores() -> Iterator[None]:
+    """Count as one of the tasks among which `usable_cores` divides the cores."""
+    global _n_sharing_cores
+    with _LOCK:
+        _n_sharing_cores += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _n_sharing_cores -= 1
 
 
 def usable_cores() -> int:
-    """Return how many cores this process may use: its CPU quota, capped by OpenMP's and Slurm's."""
+    """Return a task's share of this process's cores: its CPU quota, capped by OpenMP's and Slurm's."""
     from joblib import cpu_count
 
     caps = (
         os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE")
     )
-    return min([int(cpu_count()), *(int(cap) for cap in caps if cap.isdigit() and int(cap) > 0)])
+    cores = min([int(cpu_count()), *(int(cap) for cap in caps if cap.isdigit() and int(cap) > 0)])
+    return math.ceil(cores / max(1, _n_sharing_cores))
 
 
 def thread_map[Item, Result](

@@ -81,6 +81,7 @@ def test_an_interrupted_ranking_keeps_its_rounds(unbroken, monkeypatch):
             raise KeyboardInterrupt
         return fit(self, features, labels, seed=seed)
 
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that no other job has a round to lose
     monkeypatch.setattr(ModelSpec, "fit", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         al_workflows.replay("study.yaml", workspace="shared")

@@ -174,8 +174,10 @@ def _replay(given: dict[str, Any], call: str) -> Replay | Submission:
             if job.function is open_run
         ]
         is_done = all(run.curves for run in runs)
-        if not is_done and isinstance(result := runner.run(flow, name=name, call=call), Submission):
-            return result
+        if not is_done:
+            together = maker.side_by_side(max(dataset.n_materials for dataset in datasets))
+            if isinstance(result := runner.run(flow, name=name, call=call, together=together), Submission):
+                return result
         runs = [archive.get(RunDoc, run.key) for run in runs]
         return write_report(archive, name, runs, None, workspace, reuse=is_done)
 

@@ -15,6 +15,7 @@ from monty.json import MontyEncoder
 from al_workflows.errors import InputError, JobError, without_credentials
 from al_workflows.flows.jobs import run_here
 from al_workflows.flows.launchpad import Pad, launchpad_file, require_shared
+from al_workflows.flows.side_by_side import SideBySide
 from al_workflows.stores.archive import Archive, make_key
 from al_workflows.stores.documents import AttemptDoc
 from al_workflows.stores.queries import attempt_key
@@ -51,7 +52,13 @@ class Runner:
     pad: Pad | None
 
     def run(
-        self, flow: Flow, *, name: str | None = None, call: str = "", dft_folder: Path | None = None
+        self,
+        flow: Flow,
+        *,
+        name: str | None = None,
+        call: str = "",
+        dft_folder: Path | None = None,
+        together: SideBySide | None = None,
     ) -> Any:
         """Return a flow's output, or its `Submission`.
 
@@ -65,9 +72,11 @@ class Runner:
             How the user asked for it.
         dft_folder
             Marks a flow that runs DFT, which must never run twice at once, and says where it works locally.
+        together
+            Which jobs may run side by side locally.
         """
         if name is None and self.pad is None and dft_folder is None:
-            return run_here(flow, self.archive)
+            return run_here(flow, self.archive, together=together)
         mark = make_key("flow", _INCIDENTAL.sub("", flow.to_json()))
         name = name or f"{flow.name}-{mark[:6]}"
         earlier = self.archive.find(AttemptDoc, attempt_key(name))
@@ -86,17 +95,19 @@ class Runner:
         if earlier and dft_folder:
             _require_ended(earlier)
         if self.pad is None:
-            return self._run_here(flow, attempt, dft_folder)
+            return self._run_here(flow, attempt, dft_folder, together)
         firework = self.pad.submit(flow, name=name, mark=mark)
         self.archive.put(attempt.model_copy(update={"launchpad": str(self.pad.path), "firework": firework}))
         return Submission(name, firework, f"Submitted {name} as the workflow of Firework {firework}.")
 
-    def _run_here(self, flow: Flow, attempt: AttemptDoc, folder: Path | None) -> Any:
+    def _run_here(
+        self, flow: Flow, attempt: AttemptDoc, folder: Path | None, together: SideBySide | None
+    ) -> Any:
         self.archive.put(attempt)
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
         try:
-            output = run_here(flow, self.archive, folder)
+            output = run_here(flow, self.archive, folder, together)
         except (InputError, JobError) as error:
             self.archive.put(attempt.model_copy(update={"error": without_credentials(str(error))}))
             raise

@@ -13,6 +13,7 @@ from jobflow import CURRENT_JOB, Flow, Job, JobConfig, run_locally
 from jobflow.core.reference import find_and_resolve_references
 
 from al_workflows.errors import InputError, JobError, StoreError
+from al_workflows.flows.side_by_side import SideBySide
 from al_workflows.models.checkpoints import CHECKPOINTS
 from al_workflows.models.spec import ModelSpec
 from al_workflows.parallel import usable_cores
@@ -63,20 +64,25 @@ def _workers_own_archive() -> Archive:
     return archive
 
 
-def run_here(flow: Flow, archive: Archive, folder: Path | None = None) -> Any:
+def run_here(
+    flow: Flow, archive: Archive, folder: Path | None = None, together: SideBySide | None = None
+) -> Any:
     """Run a flow in this process, in ``folder`` if given, and return its output. A failed job ends it."""
     try:
         with warnings.catch_warnings():
             # jobflow's remarks on its own call to monty, and on the independent featurization jobs.
             warnings.filterwarnings("ignore", "cd is deprecated|Some jobs are not connected")
-            run_locally(
-                flow,
-                log=False,
-                store=archive.store,
-                root_dir=folder,
-                raise_immediately=True,
-                ensure_success=True,
-            )
+            if together:
+                together.run(flow, archive.store)
+            else:
+                run_locally(
+                    flow,
+                    log=False,
+                    store=archive.store,
+                    root_dir=folder,
+                    raise_immediately=True,
+                    ensure_success=True,
+                )
     except InputError, StoreError:
         raise
     except Exception as error:

@@ -14,6 +14,7 @@ from al_workflows.evaluation.curves import head_size
 from al_workflows.flows.inputs import Key
 from al_workflows.flows.jobs import archive_job, checkpointing, current_archive, fitting
 from al_workflows.flows.pools import read_pool
+from al_workflows.flows.side_by_side import meanwhile
 from al_workflows.selection.ranking import Ranking, Round, Strategy, rank
 from al_workflows.stores.archive import Archive, fit_key, make_key
 from al_workflows.stores.documents import RankingDoc, RoundDoc
@@ -82,7 +83,8 @@ def store_ranking(archive: Archive, ranking: Ranking, ids: pa.ChunkedArray) -> d
 
 def _stored_round(archive: Archive, key: str, compute: Callable[[], Round]) -> Round:
     def compute_doc() -> RoundDoc:
-        positions, scores, threshold, suspects = compute()
+        with meanwhile():
+            positions, scores, threshold, suspects = compute()
         placed = archive.blobs.put_table(pa.table({"position": positions, "score": scores}))
         return RoundDoc(
             key=key,

@@ -15,17 +15,22 @@ from al_workflows.flows.featurizing import FeaturizeMaker
 from al_workflows.flows.inputs import IdsInput, Key, MaterialsInput, read_ids, stored
 from al_workflows.flows.jobs import archive_job, fitting
 from al_workflows.flows.presets import resolve_preset
-from al_workflows.flows.ranking import rank_job
+from al_workflows.flows.ranking import rank_job, rank_pool
 from al_workflows.flows.runs import RunInputs, check_name, close_run, open_run, other_targets
 from al_workflows.flows.scoring import score_head
+from al_workflows.flows.side_by_side import SideBySide
 from al_workflows.flows.splitting import split_job
 from al_workflows.models.catalog import ModelLike, resolve_model, resolve_models
 from al_workflows.models.spec import ModelSpec
+from al_workflows.parallel import usable_cores
 from al_workflows.selection.catalog import resolve_strategy
 from al_workflows.selection.growing import RandomSampling, Selector
 from al_workflows.selection.pruning import Pruning
 from al_workflows.selection.ranking import Strategy
 from al_workflows.stores.archive import make_key
+
+_MOST_AT_ONCE = 8  # a tenth or more of the work holds the GIL
+_MATERIALS_AT_ONCE = 500_000  # each job has its own copy of the features
 
 
 @dataclass
@@ -104,6 +109,13 @@ class ReplayMaker(Maker):
         """The judges, then the strategies' own models."""
         guides = (model for given in self.strategies for model in resolve_strategy(given).all_models)
         return [*map(resolve_model, [*self.models, *self.transfer_models]), *guides]
+
+    def side_by_side(self, n_materials: int) -> SideBySide | None:
+        """Return which jobs may run together in one process, if any."""
+        at_once = min(usable_cores(), _MOST_AT_ONCE, _MATERIALS_AT_ONCE // n_materials)
+        # A network has checkpoints in the store, and a user's code may not be safe in threads.
+        is_safe = not any(model.is_network or model.code_version for model in self.all_models)
+        return SideBySide((rank_pool, score_head), at_once) if is_safe and at_once > 1 else None
 
     def run_jobs(self, features: OutputReference, inputs: RunInputs) -> list[Job]:
         """Return the jobs that follow featurization. The last one's output is the `RunDoc`."""

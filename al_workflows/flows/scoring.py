@@ -10,6 +10,7 @@ from al_workflows.arrays import Floats
 from al_workflows.evaluation.curves import head_size, measure
 from al_workflows.flows.jobs import checkpointing, current_archive
 from al_workflows.flows.pools import read_pool
+from al_workflows.flows.side_by_side import meanwhile
 from al_workflows.models.inputs import Rows
 from al_workflows.models.spec import ModelSpec
 from al_workflows.stores.archive import fit_key
@@ -45,16 +46,17 @@ def score_head(
     logger.info("Scoring %s on %s", model.name, name)
     tables = [archive.blobs.get_table(blob) for blob in (data.pool, data.id_test, data.ood_test)]
     pool, id_test, ood_test = (read_pool(archive, table, [model], column) for table in tables)
-    fitted = model.fit(pool.features[chosen], pool.labels[chosen], seed=seed)
 
     def predict(features: Rows) -> Floats:
         return np.asarray_chkfinite(fitted.predict(features), np.float64) if len(features) else np.empty(0)
 
+    with meanwhile():
+        fitted = model.fit(pool.features[chosen], pool.labels[chosen], seed=seed)
+        on_id, on_unused, on_ood = map(predict, (id_test.features, pool.features[~chosen], ood_test.features))
     dense = ~tables[2]["near_empty"].to_numpy()
-    on_id, on_ood = predict(id_test.features), predict(ood_test.features)
     errors = {
         "id": measure(on_id, id_test.labels),
-        "unused": measure(predict(pool.features[~chosen]), pool.labels[~chosen]),
+        "unused": measure(on_unused, pool.labels[~chosen]),
         "ood": measure(on_ood, ood_test.labels),
         "ood_dense": measure(on_ood[dense], ood_test.labels[dense]),
     }

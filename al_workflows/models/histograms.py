@@ -4,6 +4,8 @@ A *sum* holds errors, as whole numbers, above a count of rows in its low 32 bits
 both, and is exact in any order. A row's *slot* is the place of its node in the level.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +23,15 @@ type Nodes = NDArray[np.void]
 _PAIRS = 2**MAX_DEPTH  # of a feature and a node, whose histograms lie side by side
 _PITCH = _PAIRS + 8  # a power of two would crowd the bins into a few sets of the cache
 _LEAST_GAIN = 1e-6  # XGBoost's
+
+
+class Placed(NamedTuple):
+    """The rows that a tree learns from: their bins, and each one's node, slot and sum."""
+
+    columns: Bytes
+    places: Bytes
+    slots: Bytes
+    sums: Ints
 
 
 def unsplit_nodes(depth: int) -> Nodes:
@@ -66,15 +77,10 @@ def _scan(
 
 @kernel
 def find_cuts(
-    columns: Bytes,
-    n_bins: int,
-    level: Nodes,
-    slots: Bytes,
-    sums: Ints,
-    penalties: tuple[float, float],
-    features: Ints,
+    rows: Placed, n_bins: int, level: Nodes, penalties: tuple[float, float], features: Ints
 ) -> tuple[Floats, Ints]:
     """Return the score and the last left bin of the best cut, for each feature and then each node."""
+    columns, _, slots, sums = rows
     width = len(level)
     at_once = _PAIRS // width // 2 * 2
     scores, last_bins = np.zeros(len(features) * width, np.float32), np.zeros(len(features) * width, np.int32)
@@ -92,7 +98,7 @@ def find_cuts(
 
 
 @kernel
-def split(
+def _split(
     level: Nodes,
     end: int,
     features: Ints,
@@ -116,8 +122,9 @@ def split(
 
 
 @kernel
-def descend(columns: Bytes, tree: Nodes, first: int, places: Bytes, slots: Bytes, sums: Ints) -> None:
+def _descend(rows: Placed, tree: Nodes, first: int) -> None:
     """Move the rows to the level that begins with node ``first``. A row in a leaf counts no more."""
+    columns, places, slots, sums = rows
     for row in range(len(sums)):  # three loops are twice as fast as one
         node = tree[places[row]]
         places[row] = node["left"] + (columns[node["feature"], row] > node["last_bin"])
@@ -126,3 +133,30 @@ def descend(columns: Bytes, tree: Nodes, first: int, places: Bytes, slots: Bytes
         slots[row] = max(places[row] - first, 0)
     for row in range(len(sums)):
         tree[places[row]]["sum"] += sums[row]
+
+
+@kernel
+def add_levels(
+    rows: Placed,
+    n_bins: int,
+    tree: Nodes,
+    first: int,
+    end: int,
+    features: Ints,
+    scores: Floats,
+    last_bins: Ints,
+    penalties: tuple[float, float],
+    unit: float,
+) -> tuple[int, int]:
+    """Add a level below ``tree[first:end]`` for each row of ``features``, and return the ends of the last.
+
+    The cuts for the first are given.
+    """
+    for depth in range(len(features)):
+        if depth:
+            scores, last_bins = find_cuts(rows, n_bins, tree[first:end], penalties, features[depth])
+        first, end = end, _split(tree[first:end], end, features[depth], scores, last_bins, penalties, unit)
+        if first == end:
+            break
+        _descend(rows, tree, first)
+    return first, end

@@ -19,9 +19,9 @@ from al_workflows.models.histograms import (
     MAX_DEPTH,
     NODE,
     Nodes,
-    descend,
+    Placed,
+    add_levels,
     find_cuts,
-    split,
     unsplit_nodes,
 )
 from al_workflows.parallel import slices
@@ -88,26 +88,30 @@ def _grow(
             l1, l2 = penalties = growth.reg_alpha / unit, float(growth.reg_lambda)
             sums = (np.rint(errors / unit).astype(np.int64) << 32) + 1
             sums *= for_rows.random(n_rows, np.float32) < growth.subsample
-            offered = np.tile(for_features.permutation(width)[:per_tree], (growth.max_depth, 1))
+            offered = for_features.permutation(width)[None, :per_tree].repeat(growth.max_depth, axis=0)
 
             tree, first, end = np.frombuffer(bytearray(blank), NODE), 0, 1
             tree["sum"][0] = sums.sum()
-            places, slots = np.zeros((2, n_rows), np.uint8)
-            for features in np.sort(for_features.permuted(offered, axis=1)[:, :per_level]):
-                level = tree[first:end]
-                find = partial(find_cuts, columns, growth.max_bin, level, slots, sums, penalties)
-                others = helpers.map(find, [features[part] for part in parts[1:]])
-                scores, last_bins = map(np.concatenate, zip(find(features[parts[0]]), *others, strict=True))
-                first, end = end, split(level, end, features, scores, last_bins, penalties, unit)
+            rows = Placed(columns, np.zeros(n_rows, np.uint8), np.zeros(n_rows, np.uint8), sums)
+            by_level = np.sort(for_features.permuted(offered, axis=1)[:, :per_level])
+            # The helpers join in at each call. With none, one call adds all levels, free of the GIL.
+            for features in by_level[:, None] if threads > 1 else [by_level]:
+                find = partial(find_cuts, rows, growth.max_bin, tree[first:end], penalties)
+                others = helpers.map(find, [features[0, part] for part in parts[1:]])
+                scores, last_bins = map(
+                    np.concatenate, zip(find(features[0, parts[0]]), *others, strict=True)
+                )
+                first, end = add_levels(
+                    rows, growth.max_bin, tree, first, end, features, scores, last_bins, penalties, unit
+                )
                 if first == end:
                     break
-                descend(columns, tree, first, places, slots, sums)
 
             tree = tree[:end]
             pulls, counts = tree["sum"] >> 32, tree["sum"] & COUNT_BITS
-            steps = (pulls - np.clip(pulls, -l1, l1)) / (np.maximum(counts, 1) + l2)
+            steps = (pulls - pulls.clip(-l1, l1)) / (np.maximum(counts, 1) + l2)
             tree["weight"] = growth.learning_rate * unit * steps
-            errors -= tree["weight"][places]
+            errors -= tree["weight"][rows.places]
             yield tree
 
 
@@ -120,7 +124,7 @@ def _described(tree: Nodes, edges: Floats, example: dict[str, Any]) -> dict[str,
     conditions[splits] = edges[tree["feature"][splits], tree["last_bin"][splits]]
     return example | {
         "tree_param": example["tree_param"] | {"num_nodes": str(len(tree))},
-        "parents": np.append(_NO_PARENT, np.repeat(splits, 2)),
+        "parents": np.concatenate([[_NO_PARENT], splits.repeat(2)]),
         "left_children": np.where(is_split, left, -1),
         "right_children": np.where(is_split, left + 1, -1),
         "split_indices": tree["feature"].copy(),
