@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from small import BOOSTER, ERROR, FOREST, PRUNE, QBC, SELECTORS
+from threadpoolctl import threadpool_limits
 
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
@@ -43,9 +44,11 @@ def test_a_ranking_holds_each_material_once(strategy, size):
 
 @every_strategy
 def test_the_seed_alone_decides(strategy, monkeypatch):
-    first, other = (rank(strategy, make_pool(), seed=seed).positions.tolist() for seed in (1, 2))
+    with threadpool_limits(2, user_api="blas"):
+        first, other = (rank(strategy, make_pool(), seed=seed).positions.tolist() for seed in (1, 2))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert rank(strategy, make_pool(), seed=1).positions.tolist() == first != other
+    with threadpool_limits(1, user_api="blas"):
+        assert rank(strategy, make_pool(), seed=1).positions.tolist() == first != other
 
 
 @every_strategy
