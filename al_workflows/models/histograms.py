@@ -34,11 +34,11 @@ class Placed(NamedTuple):
     sums: Ints
 
 
-def unsplit_nodes(depth: int) -> Nodes:
-    """Return room for a tree. A leaf sends every row left, to itself; a right child follows the left one."""
-    nodes = np.zeros(2 ** (depth + 1) - 1, NODE)
-    nodes["left"], nodes["last_bin"] = range(len(nodes)), 255
-    return nodes
+def unsplit_trees(count: int, depth: int) -> Nodes:
+    """Return room for trees. A leaf sends every row left, to itself; a right child follows the left one."""
+    trees = np.zeros((count, 2 ** (depth + 1) - 1), NODE)
+    trees["left"], trees["last_bin"] = range(trees.shape[1]), 255
+    return trees
 
 
 @kernel
@@ -77,7 +77,7 @@ def _scan(
 
 @kernel
 def find_cuts(
-    rows: Placed, n_bins: int, level: Nodes, penalties: tuple[float, float], features: Ints
+    features: Ints, rows: Placed, n_bins: int, level: Nodes, penalties: tuple[float, float]
 ) -> tuple[Floats, Ints]:
     """Return the score and the last left bin of the best cut, for each feature and then each node."""
     columns, _, slots, sums = rows
@@ -98,7 +98,7 @@ def find_cuts(
 
 
 @kernel
-def _split(
+def split(
     level: Nodes,
     end: int,
     features: Ints,
@@ -122,7 +122,7 @@ def _split(
 
 
 @kernel
-def _descend(rows: Placed, tree: Nodes, first: int) -> None:
+def descend(rows: Placed, tree: Nodes, first: int) -> None:
     """Move the rows to the level that begins with node ``first``. A row in a leaf counts no more."""
     columns, places, slots, sums = rows
     for row in range(len(sums)):  # three loops are twice as fast as one
@@ -133,30 +133,3 @@ def _descend(rows: Placed, tree: Nodes, first: int) -> None:
         slots[row] = max(places[row] - first, 0)
     for row in range(len(sums)):
         tree[places[row]]["sum"] += sums[row]
-
-
-@kernel
-def add_levels(
-    rows: Placed,
-    n_bins: int,
-    tree: Nodes,
-    first: int,
-    end: int,
-    features: Ints,
-    scores: Floats,
-    last_bins: Ints,
-    penalties: tuple[float, float],
-    unit: float,
-) -> tuple[int, int]:
-    """Add a level below ``tree[first:end]`` for each row of ``features``, and return the ends of the last.
-
-    The cuts for the first are given.
-    """
-    for depth in range(len(features)):
-        if depth:
-            scores, last_bins = find_cuts(rows, n_bins, tree[first:end], penalties, features[depth])
-        first, end = end, _split(tree[first:end], end, features[depth], scores, last_bins, penalties, unit)
-        if first == end:
-            break
-        _descend(rows, tree, first)
-    return first, end

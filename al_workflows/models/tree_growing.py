@@ -4,30 +4,29 @@ XGBoost makes histograms of all features at each node, which is most of its time
 """
 
 import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import orjson
 
-from al_workflows.arrays import Bytes, Floats
+from al_workflows.arrays import Floats, Ints, Mask
 from al_workflows.models.binning import bin_features
 from al_workflows.models.histograms import (
     COUNT_BITS,
     MAX_DEPTH,
-    NODE,
     Nodes,
     Placed,
-    add_levels,
+    descend,
     find_cuts,
-    unsplit_nodes,
+    split,
+    unsplit_trees,
 )
-from al_workflows.parallel import slices
+from al_workflows.parallel import kernel, slices
 
 _MAX_BINS = 64  # more would not fit the cache
-_NO_PARENT = 2**31 - 1
+_ROWS_PER_CALL = 200_000  # over all its trees; an interrupt waits for the call
 
 
 class Growth(NamedTuple):
@@ -56,82 +55,101 @@ class Growth(NamedTuple):
         return growth if 0 < growth.max_depth <= MAX_DEPTH and growth.max_bin <= _MAX_BINS else None
 
 
-def grow_model(booster: Any, growth: Growth, features: Floats, labels: Floats, *, threads: int) -> bytearray:
-    """Return the fit of an ``XGBRegressor``, in XGBoost's JSON format."""
-    level = float(np.float32(labels.mean()))
-    # XGBoost checks the parameters, and writes all but the trees.
-    stub = type(booster)(**booster.get_params() | {"n_estimators": 1, "n_jobs": 1, "base_score": level})
-    document = orjson.loads(stub.fit(features[:1], labels[:1]).get_booster().save_raw("json"))
-    model = document["learner"]["gradient_booster"]["model"]
+class Grown(NamedTuple):
+    """A booster's trees, and the edges of the bins that they cut at."""
+
+    trees: Nodes
+    """(trees, nodes) with unused nodes last."""
+    edges: Floats
+    """(features, bins)"""
+
+
+def grow(growth: Growth, features: Floats, errors: Floats, *, seed: int, threads: int) -> Grown:
+    """Fit trees to the errors of a constant prediction, on finite features."""
+    n_rows, width = features.shape
     columns, edges = bin_features(features, max_bin=growth.max_bin, threads=threads)
-    trees = _grow(columns, labels - level, growth, np.random.default_rng(booster.random_state), threads)
-    model["trees"] = [_described(tree, edges, model["trees"][0] | {"id": n}) for n, tree in enumerate(trees)]
-    size = len(model["trees"])
-    model |= {"tree_info": [0] * size, "iteration_indptr": list(range(size + 1))}
-    model["gbtree_model_param"]["num_trees"] = str(size)
-    return bytearray(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
+    rows = Placed(columns, np.empty(n_rows, np.uint8), np.empty(n_rows, np.uint8), np.empty(n_rows, np.int64))
+    errors = errors.astype(float)
+    trees = unsplit_trees(growth.n_estimators, growth.max_depth)
+    rates = float(growth.learning_rate), float(growth.reg_alpha), float(growth.reg_lambda)
+    # The same seed offers the same features whatever the rows, so held-out fits err like the final one.
+    for_rows, for_features = np.random.default_rng(seed).spawn(2)
+    with ThreadPoolExecutor(threads) as helpers:
+        shared = partial(_find_cuts_together, helpers, threads) if threads > 1 else None
+        for batch in slices(len(trees), math.ceil(_ROWS_PER_CALL / n_rows)):
+            drawn = for_rows.random((len(trees[batch]), n_rows), np.float32) < growth.subsample
+            offered = np.sort([_offer(growth, width, for_features) for _ in drawn])
+            boost = _boost if shared else _compiled_boost
+            boost(trees[batch], rows, errors, drawn, offered, growth.max_bin, rates, shared)
+    return Grown(trees, edges)
 
 
-def _grow(
-    columns: Bytes, errors: Floats, growth: Growth, rng: np.random.Generator, threads: int
-) -> Iterator[Nodes]:
-    width, n_rows = columns.shape
+def _offer(growth: Growth, width: int, rng: np.random.Generator) -> Ints:
+    """Draw the features of each level of one tree."""
     per_tree = max(1, int(growth.colsample_bytree * width))
     per_level = max(1, int(growth.colsample_bylevel * per_tree))
-    parts = slices(per_level, math.ceil(per_level / threads))
-    errors, blank = errors.astype(float), unsplit_nodes(growth.max_depth).tobytes()
-    # The same seed offers the same features whatever the rows, so held-out fits err like the final one.
-    for_rows, for_features = rng.spawn(2)
-    with ThreadPoolExecutor(threads) as helpers:
-        for _ in range(growth.n_estimators):
-            unit = float(np.abs(errors).sum()) / 2**30 or 1.0  # no sum outgrows its 32 bits
-            l1, l2 = penalties = growth.reg_alpha / unit, float(growth.reg_lambda)
-            sums = (np.rint(errors / unit).astype(np.int64) << 32) + 1
-            sums *= for_rows.random(n_rows, np.float32) < growth.subsample
-            offered = for_features.permutation(width)[None, :per_tree].repeat(growth.max_depth, axis=0)
-
-            tree, first, end = np.frombuffer(bytearray(blank), NODE), 0, 1
-            tree["sum"][0] = sums.sum()
-            rows = Placed(columns, np.zeros(n_rows, np.uint8), np.zeros(n_rows, np.uint8), sums)
-            by_level = np.sort(for_features.permuted(offered, axis=1)[:, :per_level])
-            # The helpers join in at each call. With none, one call adds all levels, free of the GIL.
-            for features in by_level[:, None] if threads > 1 else [by_level]:
-                find = partial(find_cuts, rows, growth.max_bin, tree[first:end], penalties)
-                others = helpers.map(find, [features[0, part] for part in parts[1:]])
-                scores, last_bins = map(
-                    np.concatenate, zip(find(features[0, parts[0]]), *others, strict=True)
-                )
-                first, end = add_levels(
-                    rows, growth.max_bin, tree, first, end, features, scores, last_bins, penalties, unit
-                )
-                if first == end:
-                    break
-
-            tree = tree[:end]
-            pulls, counts = tree["sum"] >> 32, tree["sum"] & COUNT_BITS
-            steps = (pulls - pulls.clip(-l1, l1)) / (np.maximum(counts, 1) + l2)
-            tree["weight"] = growth.learning_rate * unit * steps
-            errors -= tree["weight"][rows.places]
-            yield tree
+    own = rng.permutation(width)[None, :per_tree].repeat(growth.max_depth, axis=0)
+    return rng.permuted(own, axis=1)[:, :per_level]
 
 
-def _described(tree: Nodes, edges: Floats, example: dict[str, Any]) -> dict[str, Any]:
-    """Return a tree as XGBoost's schema has it."""
-    is_split = tree["gain"] > 0
-    splits, left = np.flatnonzero(is_split), tree["left"].astype(np.int32)
-    weights, zeros = tree["weight"].astype(np.float32), np.zeros(len(tree), np.int32)
-    conditions = weights.copy()
-    conditions[splits] = edges[tree["feature"][splits], tree["last_bin"][splits]]
-    return example | {
-        "tree_param": example["tree_param"] | {"num_nodes": str(len(tree))},
-        "parents": np.concatenate([[_NO_PARENT], splits.repeat(2)]),
-        "left_children": np.where(is_split, left, -1),
-        "right_children": np.where(is_split, left + 1, -1),
-        "split_indices": tree["feature"].copy(),
-        "split_conditions": conditions,
-        "split_type": zeros,
-        "default_left": zeros,
-        "base_weights": weights,
-        "loss_changes": tree["gain"].copy(),
-        "sum_hessian": (tree["sum"] & COUNT_BITS).astype(np.float32),
-    }
+def _find_cuts_together(helpers: Executor, threads: int, features: Ints, *others: Any) -> list[Any]:
+    own, *shares = (features[part] for part in slices(len(features), math.ceil(len(features) / threads)))
+    helped = helpers.map(lambda share: find_cuts(share, *others), shares)
+    return [np.concatenate(parts) for parts in zip(find_cuts(own, *others), *helped, strict=True)]
+
+
+def _boost(
+    trees: Nodes,
+    rows: Placed,
+    errors: Floats,
+    drawn: Mask,
+    offered: Ints,
+    n_bins: int,
+    rates: tuple[float, float, float],
+    shared: Callable[..., Any] | None,
+) -> None:
+    """Grow each tree in turn, and lower the errors. It is compiled unless threads share `find_cuts`."""
+    learning_rate, l1, l2 = rates
+    for number in range(len(trees)):
+        tree, first, end = trees[number], 0, 1
+        unit = _plant(tree, rows, errors, drawn[number])
+        penalties = l1 / unit, l2
+        for features in offered[number]:
+            level = tree[first:end]
+            if shared is None:
+                scores, last_bins = find_cuts(features, rows, n_bins, level, penalties)
+            else:
+                scores, last_bins = shared(features, rows, n_bins, level, penalties)
+            first, end = end, split(level, end, features, scores, last_bins, penalties, unit)
+            if first == end:
+                break
+            descend(rows, tree, first)
+        _weigh(tree[:end], rows, errors, learning_rate * unit, penalties)
+
+
+_compiled_boost = kernel(_boost)
+
+
+@kernel
+def _plant(tree: Nodes, rows: Placed, errors: Floats, drawn: Mask) -> float:
+    """Put all rows in the root, and return the unit of their sums, in which none outgrows its 32 bits."""
+    total = 0.0
+    for error in errors:
+        total += abs(error)
+    unit, whole = total / 2**30 or 1.0, 0
+    for row in range(len(errors)):
+        rows.places[row] = rows.slots[row] = 0
+        rows.sums[row] = ((np.int64(np.rint(errors[row] / unit)) << 32) + 1) * drawn[row]
+        whole += rows.sums[row]
+    tree[0]["sum"] = whole
+    return unit
+
+
+@kernel
+def _weigh(tree: Nodes, rows: Placed, errors: Floats, scale: float, penalties: tuple[float, float]) -> None:
+    l1, l2 = penalties
+    for place in range(len(tree)):
+        pull, count = tree[place]["sum"] >> 32, tree[place]["sum"] & COUNT_BITS
+        tree[place]["weight"] = scale * ((pull - min(max(pull, -l1), l1)) / (max(count, 1) + l2))
+    for row in range(len(errors)):
+        errors[row] -= tree[rows.places[row]]["weight"]
