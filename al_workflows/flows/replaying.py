@@ -29,7 +29,7 @@ from al_workflows.selection.pruning import Pruning
 from al_workflows.selection.ranking import Strategy
 from al_workflows.stores.archive import make_key
 
-_MOST_AT_ONCE = 8  # a tenth or more of the work holds the GIL
+_MOST_AT_ONCE = 8  # part of each job holds the GIL
 _MATERIALS_AT_ONCE = 500_000  # each job has its own copy of the features
 
 
@@ -114,8 +114,11 @@ class ReplayMaker(Maker):
         """Return which jobs may run together in one process, if any."""
         at_once = min(usable_cores(), _MOST_AT_ONCE, _MATERIALS_AT_ONCE // n_materials)
         # A network has checkpoints in the store, and a user's code may not be safe in threads.
-        is_safe = not any(model.is_network or model.code_version for model in self.all_models)
-        return SideBySide((rank_pool, score_head), at_once) if is_safe and at_once > 1 else None
+        if at_once < 2 or any(model.is_network or model.code_version for model in self.all_models):
+            return None
+        for model in self.all_models:  # threads that import one library at once can find it half made
+            model.unfitted(seed=0)
+        return SideBySide((rank_pool, score_head), at_once)
 
     def run_jobs(self, features: OutputReference, inputs: RunInputs) -> list[Job]:
         """Return the jobs that follow featurization. The last one's output is the `RunDoc`."""
