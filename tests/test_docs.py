@@ -48,6 +48,5 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^):#]+)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
         assert (page.parent / path).exists()
         if anchor:
-            assert (
-                f"# {anchor.replace('-', ' ')}\n" in (page.parent / path).read_text(encoding="utf-8").lower()
-            )
+            text = (page.parent / path).read_text(encoding="utf-8").lower().replace(",", "")
+            assert f"# {anchor.replace('-', ' ')}\n" in text
