@@ -107,8 +107,13 @@ def coverage(task: Task, seed: int) -> str:
     for name, part in (("ID", task.id_test), ("OOD", task.ood_test)):
         if len(part.labels):
             predicted, low, high = model.predict(part.features).T
-            covered = np.mean((low <= part.labels) & (part.labels <= high))
-            lines.append(f"{name} RMSE {rmse(predicted - part.labels):.3f}, {covered:.1%} covered")
+            covered = (low <= part.labels) & (part.labels <= high)
+            novelty = model.fitted.predict_with_novelty(part.features)[:, 1]
+            far = covered[novelty >= np.quantile(novelty, 0.9)]
+            lines.append(
+                f"{name} RMSE {rmse(predicted - part.labels):.3f}, {covered.mean():.1%} covered "
+                f"({far.mean():.0%} of the farthest tenth)"
+            )
     return f"ensemble: {'; '.join(lines)}"
 
 
@@ -126,12 +131,14 @@ def copies(task: Task, seed: int) -> str:
     return f"by copies of each material, {'; '.join(lines)}"
 
 
-def new_elements(task: Task, seed: int) -> str:
-    """Train on 1,500 materials that lack some elements, and predict up to 1,500 that have one."""
+def new_kinds(task: Task, seed: int) -> str:
+    """Train on 1,500 materials that are not of some kind, and predict up to 1,500 that are."""
     table = task.materials.with_columns({"y": pa.array(task.pool.labels)}).table.to_pandas()
     fractions, lines = element_fractions(task.materials.compositions()), []
-    for name, elements in NEW_ELEMENTS.items():
-        is_new = holds_any(fractions, np.isin(SYMBOLS, elements))
+    kinds = {name: holds_any(fractions, np.isin(SYMBOLS, group)) for name, group in NEW_ELEMENTS.items()}
+    kinds["over three elements"] = np.count_nonzero(fractions, axis=1) > 3
+    kinds["over half oxygen"] = fractions[:, SYMBOLS.index("O")] > 0.5
+    for name, is_new in kinds.items():
         known, new = (table[rows].sample(frac=1, random_state=seed)[:1500] for rows in (~is_new, is_new))
         if len(known) == 1500 and len(new):
             predicted = al_workflows.predict(al_workflows.train(known, target="y", seed=seed), new)
@@ -139,7 +146,7 @@ def new_elements(task: Task, seed: int) -> str:
             lines.append(
                 f"{name} {np.mean((predicted['y_low'] <= labels) & (labels <= predicted['y_high'])):.0%}"
             )
-    return f"intervals cover, with new elements: {'; '.join(lines)}"
+    return f"intervals cover, of new kinds: {'; '.join(lines)}"
 
 
 def main() -> None:
@@ -150,7 +157,7 @@ def main() -> None:
         "train": trained,
         "coverage": coverage,
         "copies": copies,
-        "elements": new_elements,
+        "kinds": new_kinds,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS)[:3], choices=TASKS)

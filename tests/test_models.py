@@ -183,6 +183,28 @@ def test_intervals_cover_nine_in_ten_and_follow_the_noise():
     assert np.mean((high - low)[unseen[:, 2] > 0]) > 1.5 * np.mean((high - low)[unseen[:, 2] < 0])
 
 
+@pytest.mark.parametrize("model", ["kernel", "ensemble"])
+def test_intervals_widen_with_the_distance_from_the_training_set(model):
+    features, unseen = np.random.default_rng(0).normal(size=(2, 400, 3)).astype(np.float32)
+
+    def truth(rows):
+        return np.sin(2 * rows).sum(axis=1, dtype=float)
+
+    header = ModelHeader(resolve_model(model), "y", list("abc"), len(features), 0)
+    trained = TrainedModel.from_bytes(train_to_bytes(header, features, truth(features)))
+    for rows in (unseen, 2.5 * unseen):
+        _, low, high = trained.predict(rows).T
+        assert np.mean((low <= truth(rows)) & (truth(rows) <= high)) > 0.8
+
+
+def test_repeats_of_a_few_rows_give_intervals_as_wide_as_their_scatter():
+    features = np.tile(X[:4], (50, 1))
+    labels = np.tile(Y[:4], 50) + np.random.default_rng(0).normal(0, 0.1, len(features))
+    header = ModelHeader(resolve_model("kernel"), "y", list("abcdefghij"), len(labels), 0)
+    _, low, high = TrainedModel.from_bytes(train_to_bytes(header, features, labels)).predict(X[:4]).T
+    np.testing.assert_allclose(high - low, 2 * 1.645 * 0.1, rtol=0.5)
+
+
 def test_folds_side_by_side_give_what_one_thread_gives(monkeypatch):
     spec, predicted = resolve_model("kernel"), []
     for cores in (4, 1):

@@ -113,8 +113,7 @@ class ReplayMaker(Maker):
     def side_by_side(self, n_materials: int) -> SideBySide | None:
         """Return which jobs may run together in one process, if any."""
         at_once = min(usable_cores(), _MOST_AT_ONCE, _MATERIALS_AT_ONCE // n_materials)
-        # A network has checkpoints in the store, and a user's code may not be safe in threads.
-        if at_once < 2 or any(model.is_network or model.code_version for model in self.all_models):
+        if at_once < 2 or not all(model.is_thread_safe for model in self.all_models):
             return None
         for model in self.all_models:  # threads that import one library at once can find it half made
             model.unfitted(seed=0)

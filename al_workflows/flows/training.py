@@ -66,7 +66,7 @@ class TrainMaker(Maker):
 def train_model(split: str, model: ModelSpec, keep_suspects: bool, seed: int) -> ModelDoc:
     """Fit a model on the pool of a split."""
     archive = current_archive()
-    key = fit_key("model 4", split, model, keep_suspects, seed)
+    key = fit_key("model 5", split, model, keep_suspects, seed)
     if found := archive.find(ModelDoc, key):
         return found
     data = archive.get(SplitDoc, split)

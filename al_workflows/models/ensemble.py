@@ -31,10 +31,15 @@ class Ensemble(RegressorMixin, BaseEstimator):
         return float(self.members_[0].estimator.floor_)
 
     def predict(self, X: Rows) -> Floats:
+        return self.predict_with_novelty(X)[:, 0]
+
+    def predict_with_novelty(self, X: Rows) -> Floats:
+        """Return two columns: the prediction, and the kernel model's novelty."""
         check_is_fitted(self)
-        smooth, boosted = (member.predict(X) for member in self.members_)
-        mean = self.kernel_weight * smooth + (1 - self.kernel_weight) * boosted
-        return np.maximum(mean, self.floor_)
+        kernel, booster = self.members_
+        smooth, novelty = kernel.predict_with_novelty(X).T
+        mean = self.kernel_weight * smooth + (1 - self.kernel_weight) * booster.predict(X)
+        return np.column_stack([np.maximum(mean, self.floor_), novelty])
 
     def to_arrays(self) -> dict[str, Any]:
         """Return the fitted state."""

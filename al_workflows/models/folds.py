@@ -1,6 +1,6 @@
 """Predictions for rows that the model has not seen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from al_workflows.arrays import Floats, Ints, Mask
 from al_workflows.models.boosting import useful_threads
 from al_workflows.models.copies import shuffled_places
 from al_workflows.models.inputs import Rows
-from al_workflows.models.spec import ModelSpec
+from al_workflows.models.spec import Fitted, ModelSpec
 from al_workflows.parallel import one_blas_thread, thread_map, usable_cores
 
 
@@ -31,20 +31,22 @@ def held_out(
     folds: Ints,
     seeds: Sequence[int],
     trusted: Mask | bool = True,
+    ask: Callable[[Fitted, Rows], Floats] = Fitted.predict,
 ) -> Floats:
     """Predict fold ``k`` from the trusted rows of all others, with the ``k``-th seed. Later folds get NaN."""
-    predictions = np.full(len(labels), np.nan)
 
-    def predict_fold(fold: int) -> None:
+    def predict_fold(fold: int) -> Floats:
         training = trusted & (folds != fold)
         model = spec.fit(features[training], labels[training], seed=seeds[fold])
-        predictions[folds == fold] = model.predict(features[folds == fold])
+        return ask(model, features[folds == fold])
 
     at_once = min(len(seeds), usable_cores() // useful_threads(int(np.sum(trusted & (folds != 0)))))
-    if at_once > 1 and not spec.code_version:  # a user's estimator may not be safe in threads
+    if at_once > 1 and spec.is_thread_safe:
         with one_blas_thread():
-            thread_map(predict_fold, range(len(seeds)), threads=at_once)
+            answers = thread_map(predict_fold, range(len(seeds)), threads=at_once)
     else:
-        for fold in range(len(seeds)):
-            predict_fold(fold)
+        answers = list(map(predict_fold, range(len(seeds))))
+    predictions = np.full((len(labels), *answers[0].shape[1:]), np.nan)
+    for fold, answer in enumerate(answers):
+        predictions[folds == fold] = answer
     return predictions

@@ -11,7 +11,14 @@ from al_workflows.models.blocks import Cuts, nearest_rows, partition
 from al_workflows.models.copies import find_originals
 from al_workflows.models.floor import find_floor, fit_above
 from al_workflows.models.inputs import Inputs, Rows, extra
-from al_workflows.models.metric import Metric, learn_metric, matern, plain_metric, sample_rows
+from al_workflows.models.metric import (
+    Metric,
+    distances,
+    learn_metric,
+    matern_in_place,
+    plain_metric,
+    sample_rows,
+)
 from al_workflows.models.relevance import learn_relevance, ridge_among_neighbours
 from al_workflows.parallel import one_blas_thread, slices, thread_map
 
@@ -77,6 +84,10 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         return plain._replace(matrix=np.linalg.cholesky(squared).astype(np.float32)), ridge
 
     def predict(self, X: Rows) -> Floats:
+        return self.predict_with_novelty(X)[:, 0]
+
+    def predict_with_novelty(self, X: Rows) -> Floats:
+        """Return two columns: the prediction, and the distance to the nearest row that its expert knows."""
         check_is_fitted(self)
         rows = X if isinstance(X, Inputs) else np.asarray(X)
         parts = slices(len(rows), _ROWS_PREDICTED_AT_ONCE)
@@ -86,11 +97,13 @@ class KernelRidge(RegressorMixin, BaseEstimator):
         if self.n_features_in_ > np.asarray(X).shape[1]:
             X = _side_by_side(X)
         matrix = validate_data(self, np.asarray(X), dtype=np.float32, reset=False)
-        predictions = np.empty(len(X))
+        predictions, novelty = np.empty((2, len(X)))
 
         def ask(task: tuple[int, Ints]) -> None:
             expert, rows = task
-            kernel = matern(points[rows], self.points_[self.members_[expert]])
+            apart = distances(points[rows], self.points_[self.members_[expert]])
+            novelty[rows] = apart.min(axis=1)
+            kernel = matern_in_place(apart)
             predictions[rows] = self.level_ + np.einsum("ij,j->i", kernel, self.weights_[expert], dtype=float)
 
         with one_blas_thread():
@@ -99,7 +112,7 @@ class KernelRidge(RegressorMixin, BaseEstimator):
             thread_map(
                 ask, [(expert, rows[part]) for expert, rows in routed for part in slices(len(rows), 2048)]
             )
-        return np.maximum(predictions, self.floor_)
+        return np.column_stack([np.maximum(predictions, self.floor_), novelty])
 
     def to_arrays(self) -> dict[str, Any]:
         """Return the fitted state."""

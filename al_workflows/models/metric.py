@@ -39,10 +39,14 @@ def distances(a: Floats, b: Floats) -> Floats:
 
 def matern(a: Floats, b: Floats) -> Floats:
     """Return the kernel between each point of ``a`` and each point of ``b``."""
-    kernel = distances(a, b)
-    for part in slices(len(a), 64):
-        kernel[part] = (1 + kernel[part]) * np.exp(-kernel[part])
-    return kernel
+    return matern_in_place(distances(a, b))
+
+
+def matern_in_place(apart: Floats) -> Floats:
+    """Turn a matrix of distances into the kernel."""
+    for part in slices(len(apart), 64):
+        apart[part] = (1 + apart[part]) * np.exp(-apart[part])
+    return apart
 
 
 def factorize(points: Floats, ridge: float = RIDGE) -> tuple[Floats, bool]:

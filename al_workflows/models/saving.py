@@ -23,6 +23,7 @@ from al_workflows.models.state import from_arrays, has_arrays, to_arrays
 
 FORMAT_VERSION = 1
 _MOST_SET_ASIDE = 1000
+_INTERVAL_NUMBERS = Intervals._fields[1:]
 _OWN_LIBRARIES = ("al_workflows", "sklearn", "xgboost")
 
 
@@ -68,8 +69,9 @@ class TrainedModel:
 
         ``unseen``, from `unseen_shares`, widens the intervals.
         """
-        predictions = self.fitted.predict(features)
-        reach = self.intervals.half_widths(features, predictions, unseen) if self.intervals else np.nan
+        answers = self.fitted.predict_with_novelty(features)
+        predictions = answers[:, 0]
+        reach = self.intervals.half_widths(features, answers, unseen) if self.intervals else np.nan
         low = np.maximum(predictions - reach, getattr(self.estimator, "floor_", -np.inf))
         return np.column_stack([predictions, low, predictions + reach])
 
@@ -97,9 +99,9 @@ def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes
     originals = find_originals(np.asarray(features))
     # A network is too costly to fit again, so its intervals come from rows that it never learns.
     spare = shuffled_places(originals, np.random.default_rng(seed)) < n_set_aside(spec, len(labels))
-    predictions = np.full(len(labels), np.nan)
+    answers = np.full((len(labels), 2), np.nan)
     if not spec.is_network:  # first, so that no two models are in memory at once
-        predictions = cross_predict(spec, features, labels, originals=originals, seed=seed)
+        answers = cross_predict(spec, features, labels, originals=originals, seed=seed)
     if has_arrays(spec):
         fitted = spec.fit(features[~spare] if spare.any() else features, labels[~spare], seed=seed)
         arrays = to_arrays(fitted, "model.")
@@ -107,11 +109,11 @@ def train_to_bytes(header: ModelHeader, features: Rows, labels: Floats) -> bytes
         # Other estimators have no safe format, so the file holds what is needed to fit them again.
         arrays = {"features": np.asarray(features), "labels": labels}
     if spare.any():
-        predictions[spare] = fitted.predict(features[spare])
-    if intervals := calibrate(features, labels, predictions, originals=originals, seed=seed):
+        answers[spare] = fitted.predict_with_novelty(features[spare])
+    if intervals := calibrate(features, labels, answers, originals=originals, seed=seed):
         arrays |= to_arrays(intervals.difficulty, "difficulty.")
-        arrays |= {"multiple": intervals.multiple, "span": intervals.span}
-        errors = np.abs(labels - predictions)[~np.isnan(predictions)]
+        arrays |= {name: getattr(intervals, name) for name in _INTERVAL_NUMBERS}
+        errors = np.abs(labels - answers[:, 0])[~np.isnan(answers[:, 0])]
         header = replace(header, rmse=rmse(errors), mae=float(errors.mean()))
     return _pack(header, arrays)
 
@@ -158,4 +160,4 @@ def _restore(header: ModelHeader, arrays: dict[str, Any]) -> tuple[Fitted, Inter
     if "multiple" not in arrays:
         return estimator, None
     difficulty = from_arrays(DIFFICULTY, arrays, "difficulty.", n_features + 1)
-    return estimator, Intervals(difficulty, float(arrays["multiple"]), float(arrays["span"]))
+    return estimator, Intervals(difficulty, *(float(arrays[name]) for name in _INTERVAL_NUMBERS))

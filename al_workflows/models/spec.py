@@ -44,6 +44,16 @@ class Fitted(NamedTuple):
         own: Floats = np.ravel(self.estimator.predict(_as_read_by(self.estimator, features))).astype(float)
         return self.level + self.unit * own
 
+    def predict_with_novelty(self, features: Rows) -> Floats:
+        """Return two columns: the prediction, and how far the row is from the training set.
+
+        That is 1 throughout for an estimator that cannot tell.
+        """
+        if not hasattr(self.estimator, "predict_with_novelty"):
+            return np.column_stack([self.predict(features), np.ones(len(features))])
+        own, novelty = self.estimator.predict_with_novelty(_as_read_by(self.estimator, features)).T
+        return np.column_stack([self.level + self.unit * own, novelty])
+
     def predict_per_tree(self, features: Rows) -> Floats:
         """Return every prediction of a forest's trees, shape (rows, trees)."""
         trees: Floats = self.estimator.predict_per_tree(np.asarray(features))
@@ -97,6 +107,11 @@ class ModelSpec(MSONable):
     def is_network(self) -> bool:
         """Whether this is a graph network."""
         return self.reads == "graphs"
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether fits may run at once, which a user's code or a network's checkpoints may not bear."""
+        return not (self.code_version or self.is_network)
 
     @property
     def wants_gpu(self) -> bool:
