@@ -87,17 +87,36 @@ def trained(task: Task, seed: int) -> str:
     return f"train's RMSE: {'; '.join(lines)}"
 
 
+def pruned(task: Task, labels: np.ndarray, seed: int) -> tuple[float, float]:
+    """Let ``prune`` find its size. Return that share, and its loss on test data against the clean pool."""
+    whole, _ = task.rmses(np.arange(len(labels)), 1, XGB_FAST)
+    kept = al_workflows.prune(as_table(task.pool.features, labels), target="y", seed=seed)
+    rows = kept["material_id"].to_numpy(int)
+    share = len(rows) / len(labels)
+    error, _ = task._replace(pool=task.pool._replace(labels=labels)).rmses(rows, share, XGB_FAST)
+    return share, error / whole - 1
+
+
 def own_size(task: Task, seed: int) -> str:
-    """Let ``prune`` find its size, and judge the subset on test data that it never saw."""
-    whole, _ = task.rmses(np.arange(len(task.materials)), 1, XGB_FAST)
     lines = []
     for name, labels in (("clean", task.pool.labels), ("corrupted", corrupt(task.pool.labels, seed))):
-        kept = al_workflows.prune(as_table(task.pool.features, labels), target="y", seed=seed)
-        rows = kept["material_id"].to_numpy(int)
-        share = len(rows) / len(labels)
-        error, _ = task._replace(pool=task.pool._replace(labels=labels)).rmses(rows, share, XGB_FAST)
-        lines.append(f"{share:.0%} of {name} labels, for {error / whole - 1:+.1%} in RMSE")
+        share, loss = pruned(task, labels, seed)
+        lines.append(f"{share:.0%} of {name} labels, for {loss:+.1%} in RMSE")
     return f"prune keeps {'; '.join(lines)}"
+
+
+def own_size_of_samples(task: Task, seed: int) -> str:
+    """Prune six samples of each size, and test on 10,000 other materials, so that the loss is well known."""
+    features, labels, _ = task.pool
+    rng, lines = np.random.default_rng(seed), []
+    for size in (size for size in (1500, 6000) if size + 10_000 <= len(labels)):
+        losses = []
+        for _ in range(6):
+            drawn = np.split(rng.permutation(len(labels))[: size + 10_000], [size])
+            sample, others, nothing = (Pool(features[rows], labels[rows]) for rows in (*drawn, slice(0)))
+            losses.append(pruned(Task(task.materials, sample, others, nothing), sample.labels, seed)[1])
+        lines.append(f"{size:,} materials {np.mean(losses):+.1%} ({min(losses):+.1%} to {max(losses):+.1%})")
+    return f"prune's loss on samples: {'; '.join(lines) or 'the pool is too small'}"
 
 
 def coverage(task: Task, seed: int) -> str:
@@ -154,6 +173,7 @@ def main() -> None:
         "cost": by_cost,
         "corrupted": corrupted,
         "size": own_size,
+        "samples": own_size_of_samples,
         "train": trained,
         "coverage": coverage,
         "copies": copies,

@@ -14,7 +14,7 @@ COVERAGE = 0.9
 MIN_ROWS = 20
 DIFFICULTY = ModelSpec("difficulty", FOREST, {"n_estimators": 40, "max_features": 0.1, "min_samples_leaf": 5})
 _FOLDS = 8
-_LEAST_WIDENING = 0.5  # even a copy of a training row can have another label
+_LEAST_WIDENING = 0.75  # even a copy of a training row can have another label
 _ROUNDING = 0.01  # among copies, a smaller novelty is noise
 _ENOUGH_ERRORS, _MOST_ERRORS = 1500, 5000
 
