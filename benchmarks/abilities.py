@@ -5,17 +5,21 @@ import argparse
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from harness import data_file
 from tasks import TASKS, Task, load_task, size_at
 
 import al_workflows
 from al_workflows.arrays import rmse
 from al_workflows.evaluation.curves import head_size
+from al_workflows.evaluation.splits import MAX_E_FORM
 from al_workflows.features.descriptors import LABELS
 from al_workflows.materials import SYMBOLS, element_fractions, holds_any
 from al_workflows.models.catalog import ENSEMBLE, XGB_FAST
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
 from al_workflows.selection.ranking import Pool, Strategy, rank
 from al_workflows.selection.reduction import ErrorReduction, VarianceReduction
+from al_workflows.selection.screening import NEAR_EMPTY_VOLUME
+from al_workflows.sources.loading import load
 
 SHARE = 0.2
 NEW_ELEMENTS = {"O and F": ["O", "F"], "Cr to Ni": SYMBOLS[24:29], "La and beyond": SYMBOLS[57:]}
@@ -150,6 +154,12 @@ def copies(task: Task, seed: int) -> str:
     return f"by copies of each material, {'; '.join(lines)}"
 
 
+def share_covered(known: pd.DataFrame, new: pd.DataFrame, target: str, seed: int) -> float:
+    predicted = al_workflows.predict(al_workflows.train(known, target=target, seed=seed), new)
+    labels = new[target].to_numpy()[predicted.index]
+    return np.mean((predicted[f"{target}_low"] <= labels) & (labels <= predicted[f"{target}_high"]))
+
+
 def new_kinds(task: Task, seed: int) -> str:
     """Train on 1,500 materials that are not of some kind, and predict up to 1,500 that are."""
     table = task.materials.with_columns({"y": pa.array(task.pool.labels)}).table.to_pandas()
@@ -160,12 +170,17 @@ def new_kinds(task: Task, seed: int) -> str:
     for name, is_new in kinds.items():
         known, new = (table[rows].sample(frac=1, random_state=seed)[:1500] for rows in (~is_new, is_new))
         if len(known) == 1500 and len(new):
-            predicted = al_workflows.predict(al_workflows.train(known, target="y", seed=seed), new)
-            labels = new["y"].to_numpy()[predicted.index]
-            lines.append(
-                f"{name} {np.mean((predicted['y_low'] <= labels) & (labels <= predicted['y_high'])):.0%}"
-            )
+            lines.append(f"{name} {share_covered(known, new, 'y', seed):.0%}")
     return f"intervals cover, of new kinds: {'; '.join(lines)}"
+
+
+def empty_cells(target: str, seed: int) -> str:
+    """Train on 1,500 dense cells of the Materials Project, and predict 1,500 nearly empty ones."""
+    materials = load(data_file("mp_2019.parquet")).materials
+    table, is_empty = materials.table.to_pandas(), materials.volumes_per_site() > NEAR_EMPTY_VOLUME
+    usable = table[target].notna() & ~(table["e_form"] > MAX_E_FORM)
+    known, new = (table[usable & rows].sample(1500, random_state=seed) for rows in (~is_empty, is_empty))
+    return f"intervals cover {share_covered(known, new, target, seed):.0%} of nearly empty cells"
 
 
 def main() -> None:
@@ -181,7 +196,8 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=list(TASKS)[:3], choices=TASKS)
-    parser.add_argument("--checks", nargs="+", default=[*checks, "targets"], choices=[*checks, "targets"])
+    names = [*checks, "targets", "empty"]
+    parser.add_argument("--checks", nargs="+", default=names, choices=names)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for name in options.tasks:
@@ -190,6 +206,9 @@ def main() -> None:
     if "targets" in options.checks:
         tasks = [load_task(name, options.seed) for name in ("jarvis-e_form", "jarvis-band_gap")]
         print(f"jarvis: {two_targets(tasks, options.seed)}")
+    if "empty" in options.checks:
+        for target in ("e_form", "band_gap"):
+            print(f"mp-{target}: {empty_cells(target, options.seed)}")
 
 
 if __name__ == "__main__":

@@ -122,7 +122,24 @@ def test_an_element_that_the_model_has_not_seen_widens_the_interval(alloys, capl
     assert (predicted["bulk_modulus_high"] > usual).tolist() == has_gold.tolist()
     assert f"a wide interval: {has_gold.sum()} (" in caplog.text
     bare = features[~has_gold].assign(y=alloys["bulk_modulus"])
-    assert al_workflows.train(bare, target="y", model=BOOSTER).header.elements is None
+    header = al_workflows.train(bare, target="y", model=BOOSTER).header
+    assert (header.elements, header.lacks_implausible) == (None, False)
+
+
+@pytest.mark.parametrize("scale", [3, 0.45])
+def test_an_implausible_cell_widens_the_interval_unless_the_model_learned_from_such(alloys, scale, caplog):
+    scaled = alloys.assign(lattice=alloys["lattice"].map(lambda lattice: scale * lattice))
+
+    def widths(model, table):
+        predicted = al_workflows.predict(model, table[:10])
+        return (predicted["bulk_modulus_high"] - predicted["bulk_modulus"]).to_numpy()
+
+    used_to_them = al_workflows.train(scaled, target="bulk_modulus", model=BOOSTER)
+    np.testing.assert_allclose(widths(used_to_them, scaled), widths(used_to_them, alloys), rtol=1e-3)
+    assert "wide interval" not in caplog.text
+    model = al_workflows.train(alloys, target="bulk_modulus", model=BOOSTER)
+    assert widths(model, alloys).max() < model.intervals.span <= widths(model, scaled).min()
+    assert "unlike the training set, and so a wide interval: 10 (" in caplog.text
 
 
 def test_a_model_needs_the_features_that_it_was_trained_on(alloys):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pandas as pd
 
+from al_workflows.arrays import Floats, Ints
 from al_workflows.atomic import replacing
 from al_workflows.commands.delivery import deliver, list_dropped, with_suspects
 from al_workflows.commands.featurizing import features_of
@@ -16,6 +17,7 @@ from al_workflows.commands.staging import stage
 from al_workflows.errors import InputError, first_few
 from al_workflows.evaluation.labels import single_target
 from al_workflows.evaluation.splits import MAX_E_FORM
+from al_workflows.features.elements import elemental_volumes
 from al_workflows.features.table import Features
 from al_workflows.flows.training import TrainMaker
 from al_workflows.materials import Materials, dropped_table
@@ -23,6 +25,7 @@ from al_workflows.models.catalog import ModelLike, Training, resolve_model
 from al_workflows.models.inputs import Inputs, Rows
 from al_workflows.models.saving import TrainedModel
 from al_workflows.parallel import slices
+from al_workflows.selection.screening import implausible
 from al_workflows.sources.export import check_output
 from al_workflows.sources.loading import Data, load
 
@@ -140,15 +143,30 @@ def predict(
         reasons = np.where(reasons == "", more.reasons, reasons)
     good = np.flatnonzero(reasons == "")
     columns = [model.header.target + end for end in ("", "_low", "_high")]
-    unseen = model.unseen_shares(materials.compositions())[good]
-    if len(novel := materials.ids[good][unseen > 0]):
-        logger.warning(
-            "Materials with an element that the model has never seen, and so a wide interval: %s (%s)",
-            *(f"{len(novel):,}", first_few(novel, 3)),
-        )
+    unseen = _unseen_shares(model, materials, good)
     predictions = np.empty((len(good), len(columns)))
     for part in slices(len(good), _ROWS_AT_ONCE):
         predictions[part] = model.predict(inputs[good[part]], unseen[part])
     frame = pd.DataFrame(predictions, good, columns)
     frame.insert(0, "material_id", materials.ids[good])
     return deliver(frame, dropped_table(materials.ids, reasons), output)
+
+
+def _unseen_shares(model: TrainedModel, materials: Materials, rows: Ints) -> Floats:
+    """Return the share of each row's atoms that are unlike any in the training set, and warn of them."""
+    by_element = model.unseen_shares(materials.compositions())[rows]
+    # No feature tells a cell's scale, so the model cannot see for itself that these are new.
+    is_implausible = implausible(materials.volumes_per_site(), elemental_volumes(materials))[rows] != ""
+    by_cell = is_implausible & model.header.lacks_implausible
+    for cause, shares in (
+        ("an element that the model has never seen", by_element),
+        ("a nearly empty or far too small cell, unlike the training set", by_cell),
+    ):
+        if len(ids := materials.ids[rows][shares > 0]):
+            logger.warning(
+                "Materials with %s, and so a wide interval: %s (%s)",
+                cause,
+                f"{len(ids):,}",
+                first_few(ids, 3),
+            )
+    return np.where(by_cell, 1, by_element)

@@ -20,12 +20,15 @@ from al_workflows.models.catalog import ModelLike, resolve_model
 from al_workflows.models.inputs import Inputs
 from al_workflows.models.saving import ModelHeader, n_set_aside, train_to_bytes
 from al_workflows.models.spec import ModelSpec
+from al_workflows.selection.screening import implausible
 from al_workflows.selection.suspects import find_spoilers
-from al_workflows.stores.archive import Archive, fit_key
+from al_workflows.stores.archive import fit_key
 from al_workflows.stores.datasets import get_listing, rows_in
 from al_workflows.stores.documents import ModelDoc, SplitDoc
 
 logger = logging.getLogger(__name__)
+
+_ENOUGH_TO_LEARN = 20
 
 
 @dataclass
@@ -84,16 +87,22 @@ def train_model(split: str, model: ModelSpec, keep_suspects: bool, seed: int) ->
     if not isinstance(features, Inputs):
         model = replace(model, reads="descriptors")
     n_rows = len(pool) - n_set_aside(model, len(pool))
+    columns, facts = get_listing(archive, data.dataset)
+    facts = facts.take(rows_in(columns, pool))
     header = ModelHeader(
-        model, data.targets[0], data.feature_labels, n_rows, seed, _elements(archive, data, pool)
+        model, data.targets[0], data.feature_labels, n_rows, seed, _elements(facts), _lacks_implausible(facts)
     )
     content = train_to_bytes(header, features, labels)
     return archive.put(ModelDoc(key=key, file=archive.blobs.put(content), suspects=suspects))
 
 
-def _elements(archive: Archive, split: SplitDoc, pool: pa.Table) -> list[str] | None:
+def _elements(facts: pa.Table) -> list[str] | None:
     """Return the elements of some rows, or None if any has no composition, as a table of features may not."""
-    columns, facts = get_listing(archive, split.dataset)
-    used = facts["composition"].take(rows_in(columns, pool))
-    held = element_fractions(used.unique().to_pylist()) > 0
+    held = element_fractions(facts["composition"].unique().to_pylist()) > 0
     return list(compress(SYMBOLS, held.any(axis=0))) if held.any(axis=1).all() else None
+
+
+def _lacks_implausible(facts: pa.Table) -> bool:
+    volumes = facts["volume_per_site"].to_numpy()
+    reasons = implausible(volumes, facts["elemental_volume"].to_numpy())
+    return bool(np.isfinite(volumes).all() and np.sum(reasons != "") < _ENOUGH_TO_LEARN)

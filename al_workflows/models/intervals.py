@@ -31,8 +31,8 @@ class Intervals(NamedTuple):
     def half_widths(self, features: Rows, answers: Floats, unseen: Floats | float) -> Floats:
         """Return how far the intervals reach to either side of some predictions, given with their novelty.
 
-        ``unseen`` is the share of each row's atoms whose element was not in the training set. No held-out
-        error tells what those do, so they may move the label by that share of its span.
+        ``unseen`` is the share of each row's atoms that are unlike any in the training set, as by their
+        element. No held-out error tells what those do, so they may move the label by that share of its span.
         """
         predictions, novelty = answers.T
         errors = self.difficulty.predict(np.column_stack([np.asarray(features), predictions]))

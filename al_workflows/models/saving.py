@@ -38,6 +38,8 @@ class ModelHeader:
     seed: int
     elements: list[str] | None = None
     """Those of the training set, if they are known."""
+    lacks_implausible: bool = False
+    """Whether it is known to have held too few nearly empty or far too small cells to learn from."""
     rmse: float | None = None
     """On the held-out rows that gave the intervals, if there were any."""
     mae: float | None = None
