@@ -91,21 +91,24 @@ def trained(task: Task, seed: int) -> str:
     return f"train's RMSE: {'; '.join(lines)}"
 
 
+def whole_rmse(task: Task) -> float:
+    return task.rmses(np.arange(len(task.pool.labels)), 1, XGB_FAST)[0]
+
+
 def pruned(task: Task, labels: np.ndarray, seed: int) -> tuple[float, float]:
-    """Let ``prune`` find its size. Return that share, and its loss on test data against the clean pool."""
-    whole, _ = task.rmses(np.arange(len(labels)), 1, XGB_FAST)
+    """Let ``prune`` find its size. Return that share, and its RMSE on test data that it never saw."""
     kept = al_workflows.prune(as_table(task.pool.features, labels), target="y", seed=seed)
     rows = kept["material_id"].to_numpy(int)
     share = len(rows) / len(labels)
     error, _ = task._replace(pool=task.pool._replace(labels=labels)).rmses(rows, share, XGB_FAST)
-    return share, error / whole - 1
+    return share, error
 
 
 def own_size(task: Task, seed: int) -> str:
-    lines = []
+    whole, lines = whole_rmse(task), []
     for name, labels in (("clean", task.pool.labels), ("corrupted", corrupt(task.pool.labels, seed))):
-        share, loss = pruned(task, labels, seed)
-        lines.append(f"{share:.0%} of {name} labels, for {loss:+.1%} in RMSE")
+        share, error = pruned(task, labels, seed)
+        lines.append(f"{share:.0%} of {name} labels, for {error / whole - 1:+.1%} in RMSE")
     return f"prune keeps {'; '.join(lines)}"
 
 
@@ -118,7 +121,8 @@ def own_size_of_samples(task: Task, seed: int) -> str:
         for _ in range(6):
             drawn = np.split(rng.permutation(len(labels))[: size + 10_000], [size])
             sample, others, nothing = (Pool(features[rows], labels[rows]) for rows in (*drawn, slice(0)))
-            losses.append(pruned(Task(task.materials, sample, others, nothing), sample.labels, seed)[1])
+            small = Task(task.materials.take(drawn[0]), sample, others, nothing)
+            losses.append(pruned(small, sample.labels, seed)[1] / whole_rmse(small) - 1)
         lines.append(f"{size:,} materials {np.mean(losses):+.1%} ({min(losses):+.1%} to {max(losses):+.1%})")
     return f"prune's loss on samples: {'; '.join(lines) or 'the pool is too small'}"
 
