@@ -45,7 +45,7 @@ def test_a_fit_that_may_pass_below_the_floor_is_better_than_one_cut_off_there():
 @pytest.mark.parametrize("labels", [gaps(X), np.zeros(len(X))])
 def test_a_settled_fit_meets_the_other_labels_and_breaks_no_bound(labels, monkeypatch):
     monkeypatch.setattr("al_workflows.models.floor._REVISIONS", 20)
-    weights, rows, (lower, _) = fit_above(X / 4, labels - 1, labels == 0, RIDGE)
+    weights, rows, lower = fit_above(X / 4, labels - 1, labels == 0, RIDGE)
     kernel = matern(X / 4, X / 4) + RIDGE * np.eye(len(X))
     fitted = kernel @ weights + 1
     np.testing.assert_allclose(fitted[rows], labels[rows], atol=1e-3)

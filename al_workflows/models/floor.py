@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from al_workflows.arrays import Floats, Ints, Mask
+from al_workflows.models.lapack import cholesky_in_place, solve, whiten
 from al_workflows.models.metric import factorize
 
 _SHARE_AT_FLOOR, _FEWEST_AT_FLOOR = 0.05, 5
@@ -17,7 +17,7 @@ class Fit(NamedTuple):
 
     weights: Floats
     binding: Ints
-    factor: tuple[Floats, bool]
+    factor: Floats
 
 
 def find_floor(labels: Floats) -> float:
@@ -34,18 +34,16 @@ def fit_above(points: Floats, targets: Floats, at_floor: Mask, ridge: float) -> 
     """
     # With the bounds last, leaving some out changes only the factor's last corner.
     rows, n_exact = np.argsort(at_floor, kind="stable"), np.count_nonzero(~at_floor)
-    lower, _ = factorize(points[rows], ridge)
-    targets = targets.astype(np.float32)
+    lower = factorize(points[rows], ridge)
     if at_floor.any():
         corner = np.tril(lower[n_exact:, n_exact:])
-        whitened = solve_triangular(lower, targets[rows], lower=True, check_finite=False)
-        binds, corner = _binding_bounds(corner, corner @ whitened[n_exact:])
+        binds, corner = _binding_bounds(corner, corner @ whiten(lower, targets[rows])[n_exact:])
         kept = np.append(np.full(n_exact, True), binds)
         rows, lower = rows[kept], lower.T[np.ix_(kept, kept)].T
         lower[n_exact:, n_exact:] = corner
     weights = np.zeros(len(points), np.float32)
-    weights[rows] = cho_solve((lower, True), targets[rows], check_finite=False)
-    return Fit(weights, rows, (lower, True))
+    weights[rows] = solve(lower, targets[rows])
+    return Fit(weights, rows, lower)
 
 
 def _binding_bounds(lower: Floats, bounds: Floats) -> tuple[Mask, Floats]:
@@ -53,11 +51,11 @@ def _binding_bounds(lower: Floats, bounds: Floats) -> tuple[Mask, Floats]:
     covariance, binds = lower @ lower.T, np.full(len(bounds), True)
     for _ in range(_REVISIONS):
         weights = np.zeros_like(bounds)
-        weights[binds] = cho_solve((lower, True), bounds[binds], check_finite=False)
+        weights[binds] = solve(lower, bounds[binds])
         # A bound counts if it pulls the fit down, or if the fit has broken it.
         wanted = np.where(binds, weights < 0, covariance @ weights > bounds)
         if np.array_equal(wanted, binds):
             break
         binds = wanted
-        lower = cholesky(covariance[np.ix_(binds, binds)].T, lower=True, overwrite_a=True, check_finite=False)
+        lower = cholesky_in_place(covariance[np.ix_(binds, binds)])
     return binds, lower

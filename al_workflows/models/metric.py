@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from al_workflows.arrays import Floats, Ints
+from al_workflows.models.lapack import cholesky_in_place, solve
 from al_workflows.parallel import slices
 
 RIDGE = 3e-3
@@ -49,12 +49,11 @@ def matern_in_place(apart: Floats) -> Floats:
     return apart
 
 
-def factorize(points: Floats, ridge: float = RIDGE) -> tuple[Floats, bool]:
-    """Return the lower Cholesky factor of the points' kernel plus the ridge, as SciPy's solvers take it."""
+def factorize(points: Floats, ridge: float = RIDGE) -> Floats:
+    """Return the Cholesky factor of the points' kernel plus the ridge, in a matrix's lower triangle."""
     kernel = matern(points, points)
     kernel[np.diag_indices_from(kernel)] = 1 + ridge
-    factor: tuple[Floats, bool] = cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
-    return factor
+    return cholesky_in_place(kernel)
 
 
 def standardize(labels: Floats) -> Floats:
@@ -90,7 +89,7 @@ def learn_metric(start: Metric, features: Floats, labels: Floats) -> Metric:
         points = metric.embed(features)
         decay = np.exp(-distances(points, points))
         outer = np.zeros(metric.matrix.shape)
-        for weights in cho_solve(factorize(points), targets, check_finite=False).T:
+        for weights in solve(factorize(points), targets).T:
             gradients = (
                 decay @ (weights[:, None] * points) - (decay @ weights)[:, None] * points
             ) @ metric.matrix.T

@@ -1,10 +1,10 @@
 """Each feature's weight in the kernel, and the labels' noise, by a Gaussian process's marginal likelihood."""
 
 import numpy as np
-from scipy.linalg import cho_solve
 
 from al_workflows.arrays import Floats, Mask
 from al_workflows.models.floor import fit_above
+from al_workflows.models.lapack import solve
 from al_workflows.models.metric import RIDGE, Metric, distances, radius, standardize
 
 _STEPS, _ROWS_A_STEP = 15, 1000
@@ -67,7 +67,7 @@ def likelihood_slope(points: Floats, targets: Floats, at_floor: Mask, ridge: flo
     if misfit <= 0:
         return np.zeros(points.shape[1] + 1)
     by_entry = np.outer(weights, weights * (len(rows) / misfit))
-    by_entry -= cho_solve(factor, np.eye(len(rows), dtype=np.float32), check_finite=False)
+    by_entry -= solve(factor, np.eye(len(rows), dtype=np.float32))
     by_ridge = 0.5 * ridge * np.trace(by_entry)
     by_entry *= np.exp(-distances(points, points))
     by_scale = np.sum(points * (by_entry @ points), axis=0) - by_entry.sum(axis=1) @ points**2

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from al_workflows.arrays import Floats, Ints, row_hashes
 from al_workflows.models.blocks import nearest_rows, partition
+from al_workflows.models.lapack import whiten
 from al_workflows.models.metric import RIDGE, factorize, matern
 from al_workflows.parallel import thread_map, vectorized_kernel
 from al_workflows.selection.ranking import Round, highest
@@ -144,8 +144,6 @@ def _posterior(points: Floats, labelled_points: Floats) -> Floats:
     covariance = matern(points, points)
     if len(labelled_points):
         context = labelled_points[nearest_rows(labelled_points, points, n=_CONTEXT)]
-        known = solve_triangular(
-            factorize(context)[0], matern(points, context).T, lower=True, check_finite=False
-        )
+        known = whiten(factorize(context), matern(points, context).T)
         covariance -= known.T @ known
     return covariance
