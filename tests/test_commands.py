@@ -126,6 +126,13 @@ def test_an_element_that_the_model_has_not_seen_widens_the_interval(alloys, capl
     assert (header.elements, header.lacks_implausible) == (None, False)
 
 
+def test_a_model_with_no_intervals_promises_none_for_a_new_element(alloys, caplog):
+    has_gold = alloys["numbers"].map(lambda numbers: 79 in numbers)
+    model = al_workflows.train(alloys[~has_gold][:10], target="e_form", model=BOOSTER)
+    assert al_workflows.predict(model, alloys[has_gold][:3])["e_form_high"].isna().all()
+    assert "never seen, and so a doubtful prediction: 3 (" in caplog.text
+
+
 @pytest.mark.parametrize("scale", [3, 0.45])
 def test_an_implausible_cell_widens_the_interval_unless_the_model_learned_from_such(alloys, scale, caplog):
     scaled = alloys.assign(lattice=alloys["lattice"].map(lambda lattice: scale * lattice))

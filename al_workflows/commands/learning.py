@@ -158,15 +158,12 @@ def _unseen_shares(model: TrainedModel, materials: Materials, rows: Ints) -> Flo
     # No feature tells a cell's scale, so the model cannot see for itself that these are new.
     is_implausible = implausible(materials.volumes_per_site(), elemental_volumes(materials))[rows] != ""
     by_cell = is_implausible & model.header.lacks_implausible
+    effect = "a wide interval" if model.intervals else "a doubtful prediction"
     for cause, shares in (
         ("an element that the model has never seen", by_element),
         ("a nearly empty or far too small cell, unlike the training set", by_cell),
     ):
         if len(ids := materials.ids[rows][shares > 0]):
-            logger.warning(
-                "Materials with %s, and so a wide interval: %s (%s)",
-                cause,
-                f"{len(ids):,}",
-                first_few(ids, 3),
-            )
+            listed = f"{len(ids):,} ({first_few(ids, 3)})"
+            logger.warning("Materials with %s, and so %s: %s", cause, effect, listed)
     return np.where(by_cell, 1, by_element)
