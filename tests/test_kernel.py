@@ -5,7 +5,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from al_workflows.models import kernel_ridge
 from al_workflows.models.catalog import resolve_model
 from al_workflows.models.floor import find_floor, fit_above
-from al_workflows.models.metric import RIDGE, matern, plain_metric
+from al_workflows.models.metric import RIDGE, factorize, matern, plain_metric
 from al_workflows.models.relevance import learn_relevance, likelihood_slope, ridge_among_neighbours
 from al_workflows.models.saving import ModelHeader, TrainedModel, train_to_bytes
 
@@ -40,6 +40,12 @@ def test_a_fit_that_may_pass_below_the_floor_is_better_than_one_cut_off_there():
         return np.std(np.maximum(matern(UNSEEN / 4, X / 4) @ weights, 0) - gaps(UNSEEN))
 
     assert error(gaps(X) == 0) < 0.85 * error(NO_FLOOR)
+
+
+def test_a_factor_that_is_built_in_parts_gives_back_the_kernel():
+    points = np.random.default_rng(1).normal(size=(1100, 6)).astype(np.float32)
+    lower = np.tril(factorize(points, 0.1))
+    np.testing.assert_allclose(lower @ lower.T, matern(points, points) + 0.1 * np.eye(len(points)), atol=1e-4)
 
 
 @pytest.mark.parametrize("labels", [gaps(X), np.zeros(len(X))])

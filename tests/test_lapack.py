@@ -12,7 +12,7 @@ LOWER = linalg.cholesky(MATRIX, lower=True)
 
 
 def test_the_factor_is_scipys_and_takes_no_more_memory():
-    matrix = MATRIX.astype(np.float32)
+    matrix = np.triu(MATRIX).astype(np.float32)
     lower = lapack.cholesky_in_place(matrix)
     np.testing.assert_allclose(np.tril(lower), LOWER, atol=1e-5)
     assert np.shares_memory(lower, matrix)

@@ -18,7 +18,7 @@ _INTEGER = (
 
 
 def cholesky_in_place(symmetric: Floats) -> Floats:
-    """Return a matrix whose lower triangle is the Cholesky factor. The upper one is left as it was."""
+    """Read a matrix's upper triangle, and return its transpose with the Cholesky factor in the lower one."""
     lower = np.asfortranarray(symmetric.T, np.float32)
     _call("spotrf", b"L", len(lower), lower, len(lower) or 1)
     return lower

@@ -51,9 +51,11 @@ def matern_in_place(apart: Floats) -> Floats:
 
 def factorize(points: Floats, ridge: float = RIDGE) -> Floats:
     """Return the Cholesky factor of the points' kernel plus the ridge, in a matrix's lower triangle."""
-    kernel = matern(points, points)
-    kernel[np.diag_indices_from(kernel)] = 1 + ridge
-    return cholesky_in_place(kernel)
+    half = np.zeros([len(points)] * 2, np.float32)
+    for part in slices(len(points), 512):
+        half[part, part.start :] = matern(points[part], points[part.start :])
+    np.fill_diagonal(half, 1 + ridge)
+    return cholesky_in_place(half)
 
 
 def standardize(labels: Floats) -> Floats:
