@@ -10,6 +10,7 @@ from torch.nn import functional
 from al_workflows.models.alignn.steps import Links, Step
 
 GATE_FLOOR = 1e-6  # the package adds this to each node's sum of gates
+NORM_FLOOR = 1e-5  # torch's layer norm adds this to the variance
 NODE_MAPS = ("src_gate", "dst_gate", "dst_update", "src_update")
 _COSINE_INTERVALS = 1024
 

@@ -8,11 +8,11 @@ from numba import types
 from numba.extending import overload
 from torch import Tensor
 
-from al_workflows.models.alignn.forward import GATE_FLOOR, NODE_MAPS, Gate
+from al_workflows.models.alignn.forward import GATE_FLOOR, NODE_MAPS, NORM_FLOOR, Gate
 from al_workflows.models.alignn.steps import Links
 from al_workflows.parallel import inlined_kernel, vectorized_kernel
 
-_NORM_FLOOR = np.float32(1e-5)  # torch's default
+_NORM_FLOOR = np.float32(NORM_FLOOR)
 _SOURCE, _TARGET, _VALUE, _OWN = range(len(NODE_MAPS))
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2))

@@ -56,6 +56,13 @@ def filler(graphs: Sequence[Graph]) -> Graph:
     return Graph(atoms, bonds, angles)
 
 
+def send(values: NDArray[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Copy an array to a device, without waiting for the work that a GPU still has."""
+    staged = torch.empty(len(values), dtype=dtype, pin_memory=device.type == "cuda")
+    staged.numpy()[:] = values
+    return staged.to(device, non_blocking=True)
+
+
 def join(graphs: Sequence[Graph], device: torch.device) -> Step:
     """Put some graphs on a device as one."""
     # np.concatenate is slow on records.
@@ -66,10 +73,10 @@ def join(graphs: Sequence[Graph], device: torch.device) -> Step:
     atom_shift = np.repeat(first_atom, sizes[1])
 
     def whole(values: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(values.astype(np.int64)).to(device)
+        return send(values, torch.int64, device)
 
     def real(values: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32)).to(device)
+        return send(values, torch.float32, device)
 
     return Step(
         whole(atoms["number"]),

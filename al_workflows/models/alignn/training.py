@@ -16,7 +16,7 @@ from torch import Tensor
 
 from al_workflows.features.packed_graph import Graph
 from al_workflows.models.alignn.forward import GatedSum, Prepared, forward, gated_sum, prepare
-from al_workflows.models.alignn.steps import divide, filler, join
+from al_workflows.models.alignn.steps import divide, filler, join, send
 from al_workflows.parallel import thread_stream
 
 _ANGLES_PER_CPU_STEP = {torch.float32: 8192, torch.bfloat16: 16_384}
@@ -53,22 +53,32 @@ class Engine:
             def predict_step(part: slice) -> Tensor:
                 return self._forward(graphs[part], prepared).cpu()
 
-            return torch.cat(list(self._over_steps(predict_step, graphs))).double().numpy()
+            return torch.cat(list(self._map(predict_step, self._divide(graphs)))).double().numpy()
 
-    def set_gradients(self, graphs: Sequence[Graph], labels: NDArray[Any]) -> float:
+    def set_gradients(self, graphs: Sequence[Graph], labels: NDArray[Any]) -> Tensor:
         """Give each weight its gradient of a batch's mean squared error, and return that error."""
         self.network.zero_grad()
-        truth = torch.as_tensor(labels, dtype=torch.float32, device=self.device)
+        truth = send(labels, torch.float32, self.device)
         prepared = prepare(self.network, self.precision)
+        steps = self._divide(graphs)
+
+        def loss_of(part: slice, shared: Prepared) -> Tensor:
+            return (self._forward(graphs[part], shared) - truth[part]).square().sum() / len(truth)
+
+        if len(steps) == 1:  # the usual case on a GPU, where adding up gradients would take much of the time
+            loss = loss_of(steps[0], prepared)
+            loss.backward()
+            return loss.detach()
+
         held = {key: tensor.detach().requires_grad_() for key, tensor in prepared.items()}
         weights, total = list(self.network.parameters()), truth.new_zeros(())
 
         def differentiate(part: slice) -> tuple[Tensor, Sequence[Tensor | None]]:
-            loss = (self._forward(graphs[part], held) - truth[part]).square().sum() / len(truth)
+            loss = loss_of(part, held)
             return loss.detach(), torch.autograd.grad(loss, [*weights, *held.values()], allow_unused=True)
 
         sums: dict[Tensor, Tensor] = {}
-        for loss, gradients in self._over_steps(differentiate, graphs):
+        for loss, gradients in self._map(differentiate, steps):
             total += loss
             for tensor, gradient in zip([*weights, *prepared.values()], gradients, strict=True):
                 if gradient is not None and tensor in sums:
@@ -76,26 +86,35 @@ class Engine:
                 elif gradient is not None:
                     sums[tensor] = gradient.to(torch.float32, copy=True)
         torch.autograd.backward(list(sums), list(sums.values()))
-        return float(total)
+        return total
 
     def _forward(self, graphs: Sequence[Graph], prepared: Prepared) -> Tensor:
-        gather: GatedSum = gated_sum
-        if self.device.type == "cpu" and find_spec("numba"):
-            from al_workflows.models.alignn.fused import fused_gated_sum as gather
         # For bfloat16, torch compiles code for each new size of matrix.
         step = join([*graphs, filler(graphs)] if self.bfloat16 else graphs, self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            return forward(self.network, step, prepared, gather)[: len(graphs)]
+            return forward(self.network, step, prepared, _fastest_gated_sum(self.device))[: len(graphs)]
 
-    def _over_steps[Result](
-        self, function: Callable[[slice], Result], graphs: Sequence[Graph]
-    ) -> Iterator[Result]:
+    def _divide(self, graphs: Sequence[Graph]) -> list[slice]:
         if self.device.type == "cpu":
-            return thread_stream(
-                function, divide(graphs, self.max_angles or _ANGLES_PER_CPU_STEP[self.precision])
-            )
+            return divide(graphs, self.max_angles or _ANGLES_PER_CPU_STEP[self.precision])
         room = torch.cuda.get_device_properties(self.device).total_memory // _GPU_BYTES_PER_ANGLE
-        return map(function, divide(graphs, self.max_angles or room))
+        return divide(graphs, self.max_angles or room)
+
+    def _map[Result](self, function: Callable[[slice], Result], steps: list[slice]) -> Iterator[Result]:
+        return thread_stream(function, steps) if self.device.type == "cpu" else map(function, steps)
+
+
+def _fastest_gated_sum(device: torch.device) -> GatedSum:
+    if device.type == "cpu" and find_spec("numba"):
+        from al_workflows.models.alignn.fused import fused_gated_sum
+
+        return fused_gated_sum
+    if device.type == "cuda" and find_spec("triton"):
+        from al_workflows.models.alignn.fused_cuda import StepSums, compiles_for
+
+        if compiles_for(device):
+            return StepSums()
+    return gated_sum
 
 
 @dataclass(frozen=True)
@@ -144,13 +163,13 @@ def train(
     done = 0 if checkpoint is None else _restore(network, optimizer, checkpoint)
     scheduler = schedule.cycle(optimizer, len(graphs), done)
     for epoch in range(done + 1, schedule.epochs + 1):
-        error = 0.0
+        squares = torch.zeros((), device=engine.device)
         with single_threaded():
             for rows in schedule.batches(len(graphs), epoch):
-                error += engine.set_gradients([graphs[row] for row in rows], labels[rows]) * len(rows)
+                squares += engine.set_gradients([graphs[row] for row in rows], labels[rows]) * len(rows)
                 optimizer.step()
                 scheduler.step()
-        if not math.isfinite(error):
+        if not math.isfinite(error := squares.item()):
             raise FloatingPointError(f"the training error became {error} in epoch {epoch}")
         yield epoch, error / len(graphs), partial(_snapshot, network, optimizer, epoch)
 
