@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from al_workflows.models.alignn.groups import Interpolation
 from al_workflows.models.alignn.steps import Links, Step
 
 GATE_FLOOR = 1e-6  # the package adds this to each node's sum of gates
@@ -44,8 +45,7 @@ def gated_sum(gate: Gate, links: Links, places: Tensor | None) -> tuple[Tensor, 
     if gate.by_edge is not None:
         logits = logits + gate.by_edge
     if gate.table is not None and places is not None:
-        below = places.long()
-        logits = logits + torch.lerp(gate.table[below], gate.table[below + 1], (places - below)[:, None])
+        logits = logits + Interpolation.apply(gate.table, places)
     gates = torch.sigmoid(logits) * links.weights[:, None]
     sums = _add_up(gates * values[links.sources], links.targets, len(own))
     nodes = own + sums / (_add_up(gates, links.targets, len(own)) + GATE_FLOOR)

@@ -1,6 +1,6 @@
 """Sums by group in a fixed order. A GPU's atomic additions would round differently in each run."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -52,3 +52,16 @@ class TableGroups(NamedTuple):
     def add_up(self, rows: Tensor) -> Tensor:
         """Return the gradient of the table from that of the rows interpolated in it."""
         return self.entries.add_up(self.chunks.add_up(rows, self.weights))
+
+
+class Interpolation(torch.autograd.Function):
+    """A table's rows at some places. Torch's own gradient would add a crowded entry's rows one by one."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, places: Tensor) -> Tensor:
+        context.places, context.n_entries, below = places, len(table), places.long()
+        return torch.lerp(table[below], table[below + 1], (places - below)[:, None])
+
+    @staticmethod
+    def backward(context: Any, d_rows: Tensor) -> tuple[Tensor, None]:
+        return TableGroups.of(context.places, context.n_entries).add_up(d_rows), None
