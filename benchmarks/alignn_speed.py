@@ -20,9 +20,8 @@ from harness import data_file
 from al_workflows.features.kinds import compute_features
 from al_workflows.features.packed_graph import Graph
 from al_workflows.materials import STRUCTURE_COLUMNS, Materials
-from al_workflows.models.alignn.engine import Engine
 from al_workflows.models.alignn.estimator import Alignn
-from al_workflows.models.alignn.training import Schedule, train
+from al_workflows.models.alignn.training import Engine, Schedule, train
 from al_workflows.parallel import usable_cores
 from al_workflows.sources.loading import load
 
@@ -71,29 +70,23 @@ def train_package(network: object, batches: Iterable[list], schedule: Schedule, 
 
 
 def time_epoch(who: str, materials: Materials, labels: np.ndarray, device: str) -> tuple[float, float]:
-    """Return the seconds of an epoch after a warm-up, and the peak gigabytes of the process or on its GPU.
-
-    On a GPU that is the mean of a new training of ten epochs, so the time to record our steps is counted.
-    """
+    """Return the seconds of an epoch after a warm-up, and the peak gigabytes of the whole process."""
     torch.set_num_threads(usable_cores())
     network = Alignn().new_network().to(device)
     graphs = whole_graphs(materials, Alignn().new_network()) if who == "package" else merged_graphs(materials)
-    warm_up, timed, batch_size = (32, 1, 32) if device == "cpu" else (len(graphs), 10, 128)
-    for size, epochs in ((warm_up, 1), (len(graphs), timed)):
+    warm_up, theirs = (32, Schedule(1, batch_size=32)) if device == "cpu" else (len(graphs), Schedule(1))
+    for size in (warm_up, len(graphs)):
         if who == "package":
-            theirs = Schedule(epochs, batch_size)
-            batches = list(
-                package_batches(network, graphs[:size], labels, Schedule(1, batch_size), batch_size)
-            )
+            batches = list(package_batches(network, graphs[:size], labels, theirs, theirs.batch_size))
             started = time.perf_counter()
-            train_package(network, batches * epochs, theirs, size)
+            train_package(network, batches, theirs, size)
         else:
             started = time.perf_counter()
-            list(train(Engine(network, who == "bfloat16"), graphs[:size], labels[:size], Schedule(epochs)))
+            list(train(Engine(network, who == "bfloat16"), graphs[:size], labels[:size], Schedule(1)))
         network.fc.bias.item()  # waits for a GPU
-    seconds = (time.perf_counter() - started) / timed
+    seconds = time.perf_counter() - started
     if device != "cpu":
-        return seconds, torch.cuda.max_memory_reserved() / 1e9
+        return seconds, torch.cuda.max_memory_allocated() / 1e9
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

@@ -1,7 +1,6 @@
 import io
 import subprocess
 import sys
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -12,8 +11,6 @@ import torch
 from alignn.graphs import build_undirected_edgedata, nearest_neighbor_edges
 from alignn_peer import package_output, whole_graphs
 from harness import run_python
-from hypothesis import given
-from hypothesis import strategies as st
 from jarvis.core.atoms import pmg_to_atoms
 from pymatgen.core import Lattice, Structure
 from small import BOOSTER, FOREST, NETWORK, PRUNE, QBC, many, replay
@@ -22,14 +19,12 @@ import al_workflows
 from al_workflows import InputError, JobError
 from al_workflows.features.bonds import TIE, find_bonds
 from al_workflows.features.kinds import compute_features
-from al_workflows.features.packed_graph import ANGLE, ATOM, BOND, Graph
+from al_workflows.features.packed_graph import Graph
 from al_workflows.flows import ReplayMaker, route
 from al_workflows.models.alignn import estimator, training
-from al_workflows.models.alignn.engine import Engine
 from al_workflows.models.alignn.estimator import Alignn
-from al_workflows.models.alignn.recording import Recorder, recorded_sizes
-from al_workflows.models.alignn.steps import divide, filler
-from al_workflows.models.alignn.training import Schedule, train
+from al_workflows.models.alignn.steps import divide
+from al_workflows.models.alignn.training import Engine, Schedule, train
 from al_workflows.models.catalog import ALIGNN
 from al_workflows.models.saving import TrainedModel, from_alignn
 from al_workflows.sources.loading import load
@@ -72,7 +67,7 @@ def materials(request):
 @pytest.fixture(params=["compiled", "plain torch"])
 def _with_and_without_kernels(request, monkeypatch):
     if request.param == "plain torch":
-        monkeypatch.setattr("al_workflows.models.alignn.engine.find_spec", lambda name: None)
+        monkeypatch.setattr(training, "find_spec", lambda name: None)
 
 
 @pytest.mark.usefixtures("_with_and_without_kernels")
@@ -160,43 +155,6 @@ def test_steps_are_bounded_and_change_no_gradient(alloys):
     np.testing.assert_allclose(*gradients, atol=1e-5)
 
 
-def gradient_vector(network):
-    return torch.cat([each.grad.ravel().cpu() for each in network.parameters() if each.grad is not None])
-
-
-@pytest.mark.usefixtures("_with_and_without_kernels")
-@pytest.mark.parametrize("device", ["cpu", ON_GPU])
-def test_padded_steps_of_few_sizes_give_the_same_gradients_as_the_weights_change(alloys, device, monkeypatch):
-    graphs, labels = graphs_of(load(alloys[:60]).materials), np.linspace(-1, 1, 60)
-    usual, padded = (Engine(NETWORK.unfitted(seed=0).new_network().to(place)) for place in ("cpu", device))
-    padded, shapes = replace(padded, max_angles=20_000), []
-    run = Recorder.run if device == "cuda" else lambda self, compute, inputs: compute()
-
-    def watched(self, compute, inputs):
-        shapes.append(tuple(each.shape for each in inputs))
-        return run(self, compute, inputs)
-
-    monkeypatch.setattr(Recorder, "run", watched)
-    for part in (slice(5), slice(60), slice(5, 8), slice(2, 60), slice(1, 2)):
-        error = usual.set_gradients(graphs[part], labels[part])
-        torch.testing.assert_close(padded._by_replay(graphs[part], labels[part]).cpu(), error)
-        torch.testing.assert_close(*(gradient_vector(e.network) for e in (usual, padded)), atol=1e-4, rtol=0)
-        for engine in (usual, padded):
-            engine.network.fc.weight.data *= 0.8
-    assert 1 < len({*shapes}) <= len(shapes) / 2
-
-
-@given(st.tuples(st.integers(1, 20_000), st.integers(1, 200_000), st.integers(1, 2_000_000)))
-def test_a_filler_makes_up_a_recorded_size_and_crowds_no_node(sizes):
-    graph = Graph(*map(np.zeros, sizes, (ATOM, BOND, ANGLE), strict=True))
-    atoms, bonds, angles = filler([graph], recorded_sizes)
-    np.testing.assert_equal(np.add(sizes, [len(atoms), len(bonds), len(angles)]), recorded_sizes(sizes))
-    assert bonds["n_angles"].sum() == len(angles)
-    assert max(bonds["n_angles"].max(), np.bincount(bonds["target"]).max()) < 500
-    assert bonds["target"].max() < len(atoms)
-    assert angles["source"].max() < len(bonds)
-
-
 def test_training_learns_and_gives_the_same_on_any_number_of_threads(alloys, monkeypatch):
     graphs = graphs_of(load(alloys[:24]).materials)
     labels = alloys["e_form"][:24].to_numpy()
@@ -234,7 +192,7 @@ def test_bfloat16_is_near_float32(device):
     gradients = []
     for bfloat16 in (False, True):
         Engine(network, bfloat16).set_gradients(graphs, exact + 1)
-        gradients.append(gradient_vector(network))
+        gradients.append(torch.cat([w.grad.ravel() for w in network.parameters() if w.grad is not None]))
     assert (gradients[0] - gradients[1]).norm() < 0.03 * gradients[0].norm()
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from al_workflows.models.alignn.engine import fastest_gated_sum
+from al_workflows.models.alignn import training
 from al_workflows.models.alignn.forward import Gate, gated_sum
 from al_workflows.models.alignn.groups import TableGroups
 from al_workflows.models.alignn.steps import Links
@@ -60,7 +60,7 @@ def test_plain_torch_serves_where_triton_cannot(capability, warning, monkeypatch
     monkeypatch.setattr(
         triton.runtime, "driver", SimpleNamespace(active=SimpleNamespace(get_current_target=fail))
     )
-    assert fastest_gated_sum(torch.device("cuda")) is gated_sum
+    assert training._fastest_gated_sum(torch.device("cuda")) is gated_sum
     assert caplog.text.rpartition("here: ")[2].strip() == warning
 
 

@@ -15,8 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from al_workflows.arrays import Floats
 from al_workflows.errors import InputError
 from al_workflows.features.packed_graph import Graph
-from al_workflows.models.alignn.engine import Engine
-from al_workflows.models.alignn.training import Schedule, train
+from al_workflows.models.alignn.training import Engine, Schedule, train
 from al_workflows.models.checkpoints import CHECKPOINTS
 from al_workflows.models.inputs import Rows, extra
 

@@ -1,6 +1,6 @@
 """Graphs joined into steps of bounded size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from al_workflows.features.packed_graph import Graph
-
-Sizes = NDArray[np.int64]
-"""The numbers of atoms, bonds and angles."""
 
 
 class Links(NamedTuple):
@@ -36,10 +33,6 @@ class Step(NamedTuple):
     angles: Links
     n_structures: int
 
-    @property
-    def tensors(self) -> list[Tensor]:
-        return [self.numbers, self.owners, self.shares, self.lengths, self.cosines, *self.bonds, *self.angles]
-
 
 def divide(graphs: Sequence[Graph], max_angles: int) -> list[slice]:
     """Cut a list into runs of at most ``max_angles`` angles. A larger graph is a run of its own."""
@@ -52,25 +45,20 @@ def divide(graphs: Sequence[Graph], max_angles: int) -> list[slice]:
     return list(map(slice, starts, [*starts[1:], len(graphs)], strict=True))
 
 
-def filler(graphs: Sequence[Graph], round_up: Callable[[Sizes], Sizes]) -> Graph:
-    """Return a graph, unconnected to the others, that rounds up their numbers of atoms, bonds and angles.
-
-    Its edges are spread evenly, since a GPU takes those of one node in turn.
-    """
+def filler(graphs: Sequence[Graph]) -> Graph:
+    """Return a graph, unconnected to the others, that rounds up their numbers of atoms, bonds and angles."""
     sizes = np.sum([[len(part) for part in graph] for graph in graphs], axis=0)
+    units = np.array([16, 64, 512])
     atoms, bonds, angles = map(
-        np.zeros, round_up(sizes) - sizes, (part.dtype for part in graphs[0]), strict=True
+        np.zeros, units - sizes % units, (part.dtype for part in graphs[0]), strict=True
     )
-    atoms["count"] = 1
-    bonds["source"] = bonds["target"] = np.arange(len(bonds)) % len(atoms)
-    angles["source"] = np.arange(len(angles)) % len(bonds)
-    bonds["n_angles"] = len(angles) // len(bonds) + (np.arange(len(bonds)) < len(angles) % len(bonds))
+    atoms["count"], bonds["n_angles"][0] = 1, len(angles)
     return Graph(atoms, bonds, angles)
 
 
 def send(values: NDArray[Any], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Copy an array to a device, without waiting for the work that a GPU still has."""
-    staged = torch.empty(values.shape, dtype=dtype, pin_memory=device.type == "cuda")
+    staged = torch.empty(len(values), dtype=dtype, pin_memory=device.type == "cuda")
     staged.numpy()[:] = values
     return staged.to(device, non_blocking=True)
 
