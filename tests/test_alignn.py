@@ -241,7 +241,7 @@ def test_twenty_thousand_cells_and_one_of_300_atoms_train_in_bounded_memory():
     script = f"""
 from al_workflows import train
 from al_workflows.models.catalog import ALIGNN
-train("many.parquet", target="e_form", model=ALIGNN.with_params({NETWORK.params}))
+train("many.parquet", target="e_form", model=ALIGNN.with_params({NETWORK.params}), device="cpu")
 """
     assert run_python("-c", script).peak_gb < 2.5
 
