@@ -203,7 +203,7 @@ def test_bad_structures_are_skipped_named_and_counted(folder, structures, alw):
         "molecule": "periodic",
     }
     assert all(words in dropped[name] for name, words in expected.items())
-    assert "All 7 are listed" in err
+    assert "Listed the 7 left out" in err
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def list_dropped(dropped: pa.Table, output: str | Path | None) -> dict[str, str]
         logger.warning("Left out %s (%s): %s", f"{len(ids):,}", first_few(ids, 3), reason)
     if output is not None and pairs:
         write_table(dropped.to_pandas(), dropped_path(output))
-        logger.warning("All %s are listed in %s", f"{len(pairs):,}", dropped_path(output))
+        logger.warning("Listed the %s left out in %s", f"{len(pairs):,}", dropped_path(output))
     elif output is not None:
         dropped_path(output).unlink(missing_ok=True)
     return dict(pairs)
