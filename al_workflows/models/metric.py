@@ -6,7 +6,7 @@ import numpy as np
 
 from al_workflows.arrays import Floats, Ints
 from al_workflows.models.lapack import cholesky_in_place, solve
-from al_workflows.parallel import slices
+from al_workflows.parallel import slices, thread_map
 
 RIDGE = 3e-3
 _CLIP = 5.0  # standard deviations
@@ -24,8 +24,11 @@ class Metric(NamedTuple):
     def embed(self, features: Floats) -> Floats:
         """Return the points of some features."""
         points = np.empty((len(features), self.matrix.shape[1]), np.float32)
-        for part in slices(len(features), 8192):
+
+        def fill(part: slice) -> None:
             points[part] = np.clip((features[part] - self.mean) / self.deviation, -_CLIP, _CLIP) @ self.matrix
+
+        thread_map(fill, slices(len(features), 8192))
         return points
 
 
