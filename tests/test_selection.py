@@ -9,6 +9,7 @@ from sklearn.ensemble import RandomForestRegressor
 from small import BOOSTER, ERROR, FOREST, PRUNE, QBC, SELECTORS
 from threadpoolctl import threadpool_limits
 
+from al_workflows.flows.presets import PRESETS
 from al_workflows.models.spec import ModelSpec
 from al_workflows.selection.catalog import resolve_strategy
 from al_workflows.selection.ibug import ibug_variance
@@ -105,6 +106,11 @@ def test_one_last_round_ranks_what_is_left_at_the_stop_fraction():
     whole, stopped = (rank(replace(QBC, growth=0, stop_fraction=stop), pool, seed=0) for stop in (1, 0.3))
     assert np.bincount(stopped.rounds).tolist() == [5, 10, 10, 10, 65]
     assert stopped.positions[:45].tolist() == whole.positions[:45].tolist()
+
+
+@pytest.mark.parametrize("name", ["qbc", "rf-uncertainty", "xgb-uncertainty"])
+def test_the_fast_preset_stops_past_every_subset_that_it_scores(name):
+    assert PRESETS["fast"].fractions[-2] <= resolve_strategy(name, "fast").stop_fraction < 1
 
 
 def test_qbc_takes_the_largest_disagreement():

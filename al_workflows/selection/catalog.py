@@ -12,7 +12,8 @@ from al_workflows.selection.uncertainty import BoostingUncertainty, ForestUncert
 
 PresetName = Literal["fast", "paper"]
 
-_LARGER_BATCHES: dict[str, Any] = {"batch_fraction": 0.02, "growth": 0.2}
+# Rounds past the preset's largest subset would cost most, and change no point of a curve.
+_FEWER_ROUNDS: dict[str, Any] = {"batch_fraction": 0.02, "growth": 0.2, "stop_fraction": 0.67}
 _OURS = [VarianceReduction(), ErrorReduction()]
 _STRATEGIES: dict[str, list[Strategy]] = {
     "paper": [
@@ -26,9 +27,9 @@ _STRATEGIES: dict[str, list[Strategy]] = {
     "fast": [
         RandomSampling(),
         Pruning(light=True, batch_fraction=0.02, batch_cap=0.6, stop_fraction=0.02),
-        QueryByCommittee(committee=(RF_LIGHT, XGB_LIGHT), **_LARGER_BATCHES),
-        ForestUncertainty(guide=RF_LIGHT, **_LARGER_BATCHES),
-        BoostingUncertainty(guide=XGB_LIGHT, **_LARGER_BATCHES),
+        QueryByCommittee(committee=(RF_LIGHT, XGB_LIGHT), **_FEWER_ROUNDS),
+        ForestUncertainty(guide=RF_LIGHT, **_FEWER_ROUNDS),
+        BoostingUncertainty(guide=XGB_LIGHT, **_FEWER_ROUNDS),
         *_OURS,
     ],
 }
