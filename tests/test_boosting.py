@@ -64,8 +64,8 @@ def test_with_every_row_drawn_the_model_is_xgboosts_own(spec):
 
 
 @pytest.mark.parametrize("spec", [BOOSTER, FOUR_TREES])
-def test_a_fitted_booster_shows_its_own_parameters_and_can_be_saved(spec):
+def test_a_saved_booster_predicts_the_same_and_shows_its_own_parameters(spec):
     fitted = spec.fit(X, Y, seed=0)
-    assert spec.params.items() <= fitted.estimator.get_params().items()
     loaded = from_arrays(spec, to_arrays(fitted, ""), "", 20)
+    assert spec.params.items() <= loaded.estimator.get_params().items()
     np.testing.assert_array_equal(loaded.predict(X), fitted.predict(X))

@@ -39,11 +39,27 @@ def test_without_sampling_the_fit_is_xgboosts(n_rows, width, changes):
 
 def test_xgboost_reads_the_same_gains_covers_and_importances_from_our_trees():
     spec, features = BOOSTER.with_params(UNSAMPLED | {"max_depth": 3}), np.round(X)
-    ours, theirs = spec.fit(features, Y, seed=0).estimator, XGBRegressor(**spec.params).fit(features, Y)
+    ours = spec.fit(features, Y, seed=0).estimator.regressor
+    theirs = XGBRegressor(**spec.params).fit(features, Y)
     for column in ("Gain", "Cover"):
         np.testing.assert_allclose(*(np.sort(nodes(each)[column]) for each in (ours, theirs)), 1e-3, 1e-5)
     np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-4)
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 33, 9000])
+@pytest.mark.parametrize("spec", [BOOSTER, XGB_FAST.with_params({"n_estimators": 30})])
+def test_our_predictions_are_xgboosts_to_the_last_bit(spec, n_rows):
+    booster, rng = spec.fit(np.round(X, 1), Y, seed=0).estimator, np.random.default_rng(1)
+    rows = np.round(2 * rng.normal(size=(n_rows, X.shape[1])), 1)  # many lie on an edge, or beyond all
+    rows[rng.random(rows.shape) < 0.05] = np.nan
+    np.testing.assert_array_equal(booster.predict(rows), booster.regressor.predict(rows))
+
+
+@pytest.mark.parametrize("rows", [X[:5, 1:], np.hstack([X, X])[:5], X[0]])
+def test_rows_of_another_width_are_refused(rows):
+    with pytest.raises(ValueError, match="expected rows of 41 features"):
+        BOOSTER.fit(X, Y, seed=0).predict(rows)
 
 
 def test_each_tree_draws_its_own_rows_and_features():

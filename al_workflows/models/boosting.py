@@ -21,20 +21,20 @@ def useful_threads(n_rows: int, rows_per_thread: int = _ROWS_PER_THREAD) -> int:
     return max(1, min(usable_cores(), n_rows // rows_per_thread))
 
 
-def fit_booster(booster: Any, params: dict[str, Any], features: Floats, labels: Floats) -> None:
-    """Fit an ``XGBRegressor`` made from ``params``. It keeps its ``n_jobs``, for predicting a larger pool."""
+def fit_booster(booster: Any, params: dict[str, Any], features: Floats, labels: Floats) -> Any:
+    """Return the fit of an ``XGBRegressor`` made from ``params``. It predicts on all its ``n_jobs``."""
+    from al_workflows.models.grown_booster import GrownBooster
     from al_workflows.models.tree_growing import Growth, grow
-    from al_workflows.models.xgboost_format import as_json, stub_document
+    from al_workflows.models.xgboost_format import stub_document
 
     most = booster.n_jobs if booster.n_jobs > 0 else usable_cores()
     if (growth := Growth.of(params)) and np.isfinite(features.sum(dtype=float) + labels.sum()):
         level, threads = float(np.float32(labels.mean())), min(most, useful_threads(len(labels)))
         stub = stub_document(booster, features[:1], level)
         grown = grow(growth, features, labels - level, seed=booster.random_state, threads=threads)
-        model = as_json(stub, grown)
-    else:
-        model = _fit_by_xgboost(booster, features, labels, most)
-    booster.load_model(model)
+        return GrownBooster(booster, stub, level, grown, most)
+    booster.load_model(_fit_by_xgboost(booster, features, labels, most))
+    return booster
 
 
 def _fit_by_xgboost(booster: Any, features: Floats, labels: Floats, most_threads: int) -> bytearray:

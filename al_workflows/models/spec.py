@@ -130,7 +130,7 @@ class ModelSpec(MSONable):
         level, unit = _scale_for_trees(labels) if is_our_trees else (0.0, 1.0)
         inputs, outputs = _as_read_by(estimator, features), (labels - level) / unit
         if is_our_trees and self.estimator == BOOSTING:
-            fit_booster(estimator, self.params, inputs, outputs)
+            estimator = fit_booster(estimator, self.params, inputs, outputs)
         else:
             estimator.fit(inputs, outputs)
         return Fitted(estimator, level, unit)
