@@ -1,13 +1,15 @@
-"""scikit-learn's random forest, kept as plain arrays."""
+"""Random forests, kept as plain arrays."""
 
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from al_workflows.arrays import Floats, Ints
+from al_workflows.models.extra_trees import grow_extra_trees
 from al_workflows.parallel import kernel, slices, thread_map
 
 
@@ -27,7 +29,7 @@ class Forest(RegressorMixin, BaseEstimator):
     """A random forest that saves without a pickle and predicts the same on any number of threads.
 
     The parameters are those of `sklearn.ensemble.RandomForestRegressor`, which grows the trees.
-    With ``random_splits``, `sklearn.ensemble.ExtraTreesRegressor` does.
+    With ``random_splits`` they are extra trees, which our kernels grow unless their size is limited.
 
     Attributes
     ----------
@@ -59,19 +61,39 @@ class Forest(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Floats, y: Floats) -> Self:
-        # The splitter reads one feature at a time, so columns should be contiguous.
-        X, y = validate_data(self, X, y, dtype=np.float32, order="F", y_numeric=True)
+        X, y = validate_data(self, X, y, dtype=np.float32, y_numeric=True)
+        is_ours = self.random_splits and (self.max_depth, self.min_samples_leaf) == (None, 1)
+        nodes, values = zip(*(self._by_kernels if is_ours else self._by_sklearn)(X, y), strict=True)
+        self.roots_ = np.cumsum([0, *map(len, nodes[:-1])])
+        self.nodes_, self.values_ = np.concatenate(nodes), np.concatenate(values)
+        return self
+
+    def _by_kernels(self, X: Floats, y: Floats) -> list[tuple[Ints, Floats]]:
+        # scikit-learn checks the parameters, and says how many features they mean.
+        stub = ExtraTreesRegressor(min(self.n_estimators, 1), max_features=self.max_features).fit(
+            X[:1], y[:1]
+        )
+        return grow_extra_trees(
+            X,
+            y,
+            n_trees=self.n_estimators,
+            n_offered=stub[0].max_features_,
+            seed=self.random_state,
+            threads=effective_n_jobs(self.n_jobs),
+        )
+
+    def _by_sklearn(self, X: Floats, y: Floats) -> list[tuple[Ints, Floats]]:
         params = self.get_params()
         grower = ExtraTreesRegressor if params.pop("random_splits") else RandomForestRegressor
-        trees = [tree.tree_ for tree in grower(**params).fit(X, y).estimators_]
-        self.roots_ = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
-        self.nodes_ = np.concatenate(
-            [np.stack([t.feature, t.children_left, t.children_right], axis=1, dtype=np.int32) for t in trees]
-        )
-        self.values_ = np.concatenate(
-            [np.where(t.children_left > 0, t.threshold, t.value.ravel()) for t in trees]
-        )
-        return self
+        # The splitter reads one feature at a time, so columns should be contiguous.
+        trees = (each.tree_ for each in grower(**params).fit(np.asfortranarray(X), y))
+        return [
+            (
+                np.stack([tree.feature, tree.children_left, tree.children_right], axis=1, dtype=np.int32),
+                np.where(tree.children_left > 0, tree.threshold, tree.value.ravel()),
+            )
+            for tree in trees
+        ]
 
     def predict(self, X: Floats) -> Floats:
         mean: Floats = self.predict_per_tree(X).mean(axis=1)

@@ -22,7 +22,7 @@ def make_key(method: str, *inputs: object) -> str:
 
 def fit_key(method: str, *inputs: object) -> str:
     """Return the key of a result that rests on a fit, and so on the models' and libraries' versions."""
-    return make_key(method, "models 2", _library_versions(), *inputs)
+    return make_key(method, "models 3", _library_versions(), *inputs)
 
 
 @cache
