@@ -15,13 +15,22 @@ from al_workflows.parallel import kernel, slices, thread_map
 
 @kernel
 def _descend(features: Floats, roots: Ints, nodes: Ints, values: Floats) -> Floats:
+    """Move all rows a level at a time, so that no branch is guessed and no row waits for another."""
     predictions = np.empty((len(roots), len(features)))
+    places, moving = np.empty(len(features), np.uint64), np.empty(len(features), np.uint64)
     for tree, root in enumerate(roots):
         for row in range(len(features)):
-            node = root
-            while nodes[node, 1] > 0:
-                node = root + nodes[node, 1 if features[row, nodes[node, 0]] <= values[node] else 2]
-            predictions[tree, row] = values[node]
+            places[row], moving[row] = root, row
+        n_moving = len(features) * (nodes[root, 1] > 0)
+        while n_moving:
+            turns, n_moving = range(n_moving), 0
+            for turn in turns:
+                row = moving[turn]
+                goes_right = features[row, np.uint32(nodes[places[row], 0])] > values[places[row]]
+                places[row], moving[n_moving] = root + nodes[places[row], 1 + goes_right], row
+                n_moving += nodes[places[row], 1] > 0
+        for row in range(len(features)):
+            predictions[tree, row] = values[places[row]]
     return predictions
 
 
