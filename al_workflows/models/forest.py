@@ -79,14 +79,12 @@ class Forest(RegressorMixin, BaseEstimator):
 
     def _by_kernels(self, X: Floats, y: Floats) -> list[tuple[Ints, Floats]]:
         # scikit-learn checks the parameters, and says how many features they mean.
-        stub = ExtraTreesRegressor(min(self.n_estimators, 1), max_features=self.max_features).fit(
-            X[:1], y[:1]
-        )
+        stub = ExtraTreesRegressor(min(self.n_estimators, 1), max_features=self.max_features)
         return grow_extra_trees(
             X,
             y,
             n_trees=self.n_estimators,
-            n_offered=stub[0].max_features_,
+            n_offered=stub.fit(X[:1], y[:1])[0].max_features_,
             seed=self.random_state,
             threads=effective_n_jobs(self.n_jobs),
         )
