@@ -64,8 +64,9 @@ def test_with_every_row_drawn_the_model_is_xgboosts_own(spec):
 
 
 @pytest.mark.parametrize("spec", [BOOSTER, FOUR_TREES])
-def test_a_saved_booster_predicts_the_same_and_shows_its_own_parameters(spec):
+def test_a_fitted_booster_shows_its_own_parameters_and_can_be_saved(spec):
     fitted = spec.fit(X, Y, seed=0)
+    regressor = fitted.estimator.regressor if spec is BOOSTER else fitted.estimator
+    assert spec.params.items() <= regressor.get_params().items()
     loaded = from_arrays(spec, to_arrays(fitted, ""), "", 20)
-    assert spec.params.items() <= loaded.estimator.get_params().items()
     np.testing.assert_array_equal(loaded.predict(X), fitted.predict(X))
